@@ -16,7 +16,15 @@ from fedreplay.analysis.study import Study
 from fedreplay.analysis.tables import shown
 
 from . import trust_pictures
-from .trust import METHODS, PAPER, TRAINING, accuracy_claims, control_table, edge_accuracies
+from .trust import (
+    METHODS,
+    PAPER,
+    SELECTION_CONTROLS,
+    TRAINING,
+    accuracy_claims,
+    control_table,
+    edge_accuracies,
+)
 
 RANGES = [(97.2, 99.1), (96.4, 99.1), (93, 97.7), (91.6, 94.2), (90.2, 91.6)]
 TABLE_1 = pd.DataFrame(
@@ -29,15 +37,13 @@ TABLE_1 = pd.DataFrame(
 )
 RIVALS = {
     **dict.fromkeys(METHODS),
+    **dict.fromkeys(("pretrained_only", "centralized"), "tdrft"),
+    **dict.fromkeys(("small_tdrft", "small_rs")),
+    **dict.fromkeys(("random_without_trust", "random_with_transfer"), "small_rs"),
     **dict.fromkeys(
-        ("pretrained_only", "centralized", "greedy", "oracle", "shuffled_trust"), "tdrft"
+        (*SELECTION_CONTROLS, "transfer_by_own_loss", "transfer_by_average", "side_64"),
+        "small_tdrft",
     ),
-    **dict.fromkeys(("random_without_trust", "random_with_transfer"), "rs"),
-    **dict.fromkeys(
-        ("misbehaving_0", "misbehaving_10", "misbehaving_50", "slow_recovery"), "tdrft"
-    ),
-    **dict.fromkeys(("always_bad", "always_bad_peers", "stealthy", "side_64"), "tdrft"),
-    **dict.fromkeys(("transfer_by_own_loss", "transfer_by_average"), "tdrft"),
 }
 
 
@@ -71,8 +77,8 @@ def table_1(study: Study) -> pd.DataFrame:
 
 
 def controls(study: Study) -> pd.DataFrame:
-    """The controls. Gaps are paired by seed. Precision and recall are of single tasks flagged;
-    fairness is Jain's index of how often each device was picked."""
+    """The controls; from small_tdrft down, at two edges. Gaps are paired by seed. Precision and
+    recall are of single tasks flagged; fairness is Jain's index of how often each was picked."""
     return control_table(study, RIVALS, "accuracy, %", final_accuracy)
 
 

@@ -11,7 +11,15 @@ from fedreplay.analysis.experiment import Experiment
 from fedreplay.analysis.measures import per_round
 from fedreplay.analysis.study import Study
 
-from .trust import MISBEHAVIOUR, PAPER, WITHOUT_TRANSFER, along, control_table, mean_of
+from .trust import (
+    MISBEHAVIOUR,
+    PAPER,
+    SELECTION_CONTROLS,
+    WITHOUT_TRANSFER,
+    along,
+    control_table,
+    mean_of,
+)
 
 REWARDS = {
     50: (143, 131, 67, 61),
@@ -24,9 +32,7 @@ CONTROL_DEVICES = 100
 RIVALS = {
     **dict.fromkeys(WITHOUT_TRANSFER),
     "random_without_trust": "rs",
-    **dict.fromkeys(("greedy", "untrained", "oracle", "shuffled_trust", "slow_recovery"), "tdrf"),
-    **dict.fromkeys(("misbehaving_0", "misbehaving_10", "misbehaving_50"), "tdrf"),
-    **dict.fromkeys(("always_bad", "always_bad_peers", "stealthy"), "tdrf"),
+    **dict.fromkeys(("untrained", *SELECTION_CONTROLS), "tdrf"),
 }
 reward = partial(mean_of, "reward")
 

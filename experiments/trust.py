@@ -15,6 +15,10 @@ from fedreplay.analysis.tables import NOTHING, number, shown
 
 METHODS = ("tdrft", "tdrf", "drft", "rr", "rs")
 WITHOUT_TRANSFER = ("tdrf", "drf", "rr", "rs")
+SELECTION_CONTROLS = (
+    *("greedy", "oracle", "shuffled_trust", "misbehaving_0", "misbehaving_10", "misbehaving_50"),
+    *("slow_recovery", "always_bad", "always_bad_peers", "stealthy"),
+)
 MISBEHAVIOUR = "30% of devices turning lazy or poisoning, and showing it in their use of resources"
 TRAINING = f"our split, pre-training and rate, and {MISBEHAVIOUR}"
 Range = tuple[float, float]

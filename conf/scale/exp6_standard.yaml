@@ -1,6 +1,6 @@
 # @package _global_
 scaled_down: true
-rounds: 50
+rounds: 30
 replay:
   seconds: 450
   grid:

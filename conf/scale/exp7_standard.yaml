@@ -4,5 +4,5 @@ rounds: 20
 replay:
   seconds: 450
   grid:
-    edges: [10, 30, 50]
+    edges: [10, 30]
     clients_per_edge: [50, 150]

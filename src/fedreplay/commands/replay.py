@@ -2,8 +2,11 @@
 
 import argparse
 import itertools
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+
+import joblib
 
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.configuration import Replay, key
@@ -28,11 +31,7 @@ def main() -> None:
         seeds = dict.fromkeys(replay.arms, options.seeds) | dict.fromkeys(
             replay.controls, control_seeds
         )
-        lines = {
-            line: arm
-            for arm, number in seeds.items()
-            for line in _lines(replay, arm, number, given)
-        }
+        lines = dict(_lines(replay, seeds, given))
         seconds = replay.seconds * options.seeds + replay.control_seconds * control_seeds
         print(
             f"{options.experiment}, profile {jobs.base.settings.profile}: {len(lines)} "
@@ -41,22 +40,24 @@ def main() -> None:
             flush=True,
         )
         timed = [line for line, arm in lines.items() if "timed=true" in replay.overrides(arm)]
-        jobs.run(
-            sorted(set(lines) - set(timed), key=lambda line: (line[-1], list(lines).index(line)))
-        )
+        jobs.run([line for line in lines if line not in timed])
         jobs.run(timed, *["timed=true"] * ("timed" not in given))
         _present(options.experiment, jobs, lines)
         for failure in jobs.failures:
             raise failure
 
 
-def _lines(replay: Replay, arm: str, seeds: int, given: set[str]) -> list[Line]:
-    axes = [
-        [f"{axis}={value}" for value in values]
-        for axis, values in replay.axes(arm).items()
-        if axis not in given
-    ]
-    return list(itertools.product([f"arm={arm}"], *axes, [f"seed={seed}" for seed in range(seeds)]))
+def _lines(replay: Replay, seeds: dict[str, int], given: set[str]) -> Iterator[tuple[Line, str]]:
+    """Each run, with its arm. Early seeds finish first, and cores work on different seeds, since
+    the runs of one seed wait for the one that pre-trains their model."""
+    cores = int(joblib.cpu_count())
+    for first in range(0, max(seeds.values()), cores):
+        for arm, number in seeds.items():
+            axes = replay.axes(arm).items()
+            grid = [[f"{axis}={v}" for v in values] for axis, values in axes if axis not in given]
+            some = [f"seed={seed}" for seed in range(first, min(first + cores, number))]
+            for line in itertools.product([f"arm={arm}"], *grid, some):
+                yield line, arm
 
 
 def _duration(seconds: float) -> str:

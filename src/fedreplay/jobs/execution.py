@@ -76,8 +76,8 @@ def _say_once(note: str) -> None:
 
 
 def _counted(s: Settings, dataset: Dataset) -> Settings:
-    clients = s.clients or len(s.agents.allowed) or None
-    counted = replace(s, clients=len(partition(dataset, clients, s.partition, s.seed)))
+    given = s.clients or len(s.agents.allowed)
+    counted = replace(s, clients=given or len(partition(dataset, None, s.partition, s.seed)))
     validate(counted)
     return counted
 

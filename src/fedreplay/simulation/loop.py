@@ -15,10 +15,7 @@ from fedreplay.simulation.federation import Federation, OnRound
 def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics:
     """Play the rounds that are left, and return the last one's metrics."""
     settings, metrics = federation.settings, Metrics()
-    training = local_training(settings, len(federation.dataset.classes))
-    trainer = Trainer(
-        federation.model, federation.samples, training, federation.workers, settings.path
-    )
+    trainer = _trainer(federation) if settings.train else None
     with single_threaded():
         while federation.rounds_done < settings.rounds:
             start, reports, updates = time.perf_counter(), [], []
@@ -27,7 +24,7 @@ def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics
                 reports.append(report)
                 updates += trained if settings.evaluate_clients else []
             seconds = {"round_seconds": time.perf_counter() - start}
-            federation.paths |= trainer.used
+            federation.paths |= trainer.used if trainer else set()
             metrics = federation.conclude(reports, seconds, updates)
             if on_round:
                 on_round(federation.rounds_done, metrics)
@@ -35,12 +32,18 @@ def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics
 
 
 def play_round(
-    state: EdgeState, federation: Federation, trainer: Trainer
+    state: EdgeState, federation: Federation, trainer: Trainer | None
 ) -> tuple[Metrics, list[Update]]:
-    if not state.weights:
+    if trainer is None:
         return finish_round(state, plan_round(state)), []
     plan = plan_round(state, federation.poll)
     start = time.perf_counter()
     updates = trainer.train(plan.assignment)
     seconds = {"training_seconds": time.perf_counter() - start}
     return finish_round(state, plan, updates, federation.validate) | seconds, updates
+
+
+def _trainer(federation: Federation) -> Trainer:
+    s = federation.settings
+    training = local_training(s, len(federation.dataset.classes))
+    return Trainer(federation.model, federation.samples, training, federation.workers, s.path)
