@@ -201,10 +201,7 @@ EXPERIMENT = Experiment(
         ),
     ],
     figures={"flamas_figure_8": figure_8, "exp2_curves": curves, "exp2_variants": variants},
-    tables={
-        "exp2_significance": significance,
-        "exp2_controls": controls,
-        "exp2_client_controls": client_sweep,
-    },
+    tables={"exp2_significance": significance},
+    controls={"exp2_controls": controls, "exp2_client_controls": client_sweep},
     remark=remark,
 )

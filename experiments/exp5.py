@@ -141,5 +141,6 @@ EXPERIMENT = Experiment(
         "exp5_picks": trust_pictures.picks,
         "exp5_dqn": trust_pictures.learning_curve,
     },
-    tables={"trust_table_1": table_1, "exp5_controls": controls},
+    tables={"trust_table_1": table_1},
+    controls={"exp5_controls": controls},
 )

@@ -82,6 +82,6 @@ EXPERIMENT = Experiment(
         for place in range(len(WITHOUT_TRANSFER))
     ],
     figures={"trust_figure_6": figure_6},
-    tables={"exp8_controls": controls},
+    controls={"exp8_controls": controls},
     remark=lambda _: "The paper's rewards have no stated scale: only their order is judged.",
 )

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from fedreplay.analysis import plots
 from fedreplay.analysis.claims import Claim, NoGrowth, Order, minus
@@ -71,9 +72,10 @@ def figure_3(study: Study) -> Figure:
             for phase in PHASES
         }
         plots.bands(
-            ax, series, "devices an edge", "ms a round" * (ax is axes[0]), legend=ax is axes[-1]
+            ax, series, "devices an edge", "ms a round" * (ax is axes[0]), legend=ax is axes[0]
         )
         ax.set(title=f"{edges} edge servers", yscale="log")
+        ax.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
     return figure
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 from fedreplay.analysis.claims import Claim, Order, minus, near
 from fedreplay.analysis.experiment import Paper
 from fedreplay.analysis.measures import final_accuracy, per_round, total
-from fedreplay.analysis.statistics import estimate, holm, precision_recall
+from fedreplay.analysis.statistics import estimate, precision_recall
 from fedreplay.analysis.study import Study
-from fedreplay.analysis.tables import NOTHING, number, shown
+from fedreplay.analysis.tables import NOTHING, number, paired_gaps, shown
 
 METHODS = ("tdrft", "tdrf", "drft", "rr", "rs")
 WITHOUT_TRANSFER = ("tdrf", "drf", "rr", "rs")
@@ -79,12 +79,9 @@ def control_table(
     """Each arm that was run, against its rival."""
     arms = list(filter(study.has, rivals))
     scores = {arm: study.by_seed(arm, score, **point) for arm in arms}
-    gaps = [
-        estimate((scores[arm] - scores[str(rivals[arm])]).dropna() if rivals[arm] in scores else [])
-        for arm in arms
-    ]
+    gaps = paired_gaps(scores, rivals).drop(columns="pairs")
     rows = []
-    for arm, gap, p in zip(arms, gaps, holm([gap.p for gap in gaps]), strict=True):
+    for arm in arms:
         curves = list(study.curves(arm, **point).values())
         rows.append(
             {
@@ -92,8 +89,7 @@ def control_table(
                 "seeds": len(curves),
                 name: shown(estimate(scores[arm])),
                 "against": rivals[arm] or NOTHING,
-                "gap": shown(gap),
-                "Holm p": NOTHING if pd.isna(p) else f"{p:.2g}",
+                **gaps.loc[arm],
                 "own reward": _mean(curves, "own_reward"),
                 **_detection(curves),
                 "fairness": _mean(curves, "fairness"),

@@ -1,10 +1,8 @@
 """Pictures that the second paper lacks."""
 
-import pandas as pd
 from matplotlib.figure import Figure
 
 from fedreplay.analysis import plots
-from fedreplay.analysis.measures import running_total
 from fedreplay.analysis.study import MissingRunsError, Study
 
 from .trust import METHODS
@@ -12,17 +10,7 @@ from .trust import METHODS
 
 def accuracy_over_time(study: Study) -> Figure:
     """Mean accuracy over the edges, by round and by simulated time."""
-    figure, axes = plots.panels(2, width=9)
-    by_round = {arm.upper(): 100 * study.metric(arm, "test_accuracy") for arm in METHODS}
-    by_time = {}
-    for arm, (name, table) in zip(METHODS, by_round.items(), strict=True):
-        clocks = pd.DataFrame(
-            {s: running_total(c, "simulated_seconds") for s, c in study.curves(arm).items()}
-        )
-        by_time[name] = table.set_axis(clocks.mean(axis="columns").reindex(table.index))
-    plots.bands(axes[0], by_round, "round", "test accuracy, %", legend=False)
-    plots.bands(axes[1], by_time, "simulated seconds", "")
-    return figure
+    return plots.over_time({arm.upper(): study.curves(arm) for arm in METHODS})
 
 
 def trust_over_time(study: Study) -> Figure:

@@ -10,14 +10,20 @@ from matplotlib.figure import Figure
 
 from fedreplay.analysis import plots
 from fedreplay.analysis.grouping import Group, baseline_for, conditions
-from fedreplay.analysis.measures import final_accuracy, per_round, rounds_to, running_total, total
+from fedreplay.analysis.measures import (
+    Curves,
+    final_accuracy,
+    per_round,
+    rounds_to,
+    running_total,
+    total,
+)
 from fedreplay.analysis.results import Results
-from fedreplay.analysis.statistics import estimate, holm
-from fedreplay.analysis.tables import NOTHING, number, shown
+from fedreplay.analysis.statistics import estimate
+from fedreplay.analysis.tables import number, paired_gaps, shown
 from fedreplay.errors import FedreplayError
 
 TARGET_SHARE = 0.95  # of the baseline's final validation accuracy
-Curves = dict[int, pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -31,21 +37,7 @@ class Comparison:
     settings: set[str]
 
     def figure(self) -> Figure:
-        figure, axes = plots.panels(2, width=10.5 if len(self.curves) > 6 else 9)
-        scale, name = (
-            (100, "test accuracy, %") if self.metric == "test_accuracy" else (1, self.metric)
-        )
-        by_round, by_time = {}, {}
-        for label, curves in self.curves.items():
-            by_round[label] = scale * pd.DataFrame(
-                {s: c[self.metric] for s, c in curves.items()}
-            ).dropna(how="all")
-            clock = pd.DataFrame(
-                {s: running_total(c, "simulated_seconds") for s, c in curves.items()}
-            ).mean(axis=1)
-            by_time[label] = by_round[label].set_axis(clock.reindex(by_round[label].index))
-        plots.bands(axes[0], by_round, "round", name, legend=False)
-        plots.bands(axes[1], by_time, "simulated seconds", "")
+        figure = plots.over_time(self.curves, self.metric)
         figure.suptitle(self.title)
         return plots.footnote(figure, self.note)
 
@@ -75,7 +67,7 @@ def _compare(
     baselines: Sequence[Group | None],
     target: float | None,
 ) -> Comparison:
-    curves = {group.label: _curves(results, group) for group in groups}
+    curves = {group.label: results.curves_of(group.runs) for group in groups}
     trains = groups[0].runs["train"].iloc[0] == "true"
     metric = (
         "test_accuracy"
@@ -95,14 +87,11 @@ def _compare(
         first = curves[(baselines[0] or groups[0]).label].values()
         reached = estimate([curve["val_accuracy"].dropna().iloc[-1] for curve in first]).mean
         target = float(np.floor(100 * TARGET_SHARE * reached)) if first else None
-    gaps = [
-        estimate((scores[g.label] - scores[b.label]).dropna() if b and b is not g else [])
-        for g, b in zip(groups, baselines, strict=True)
-    ]
+    pairs = list(zip(groups, baselines, strict=True))
+    gaps = paired_gaps(scores, {g.label: b.label if b and b is not g else None for g, b in pairs})
+    gaps.loc[[group.label for group, base in pairs if base is group], "gap"] = "baseline"
     rows = []
-    for group, base, gap, p in zip(
-        groups, baselines, gaps, holm([gap.p for gap in gaps]), strict=True
-    ):
+    for group in groups:
         own, failed = curves[group.label], int((group.runs["status"] == "FAILED").sum())
         rows.append(
             {
@@ -111,9 +100,7 @@ def _compare(
                 "accuracy, %" if trains else f"{metric} a round": shown(
                     estimate(scores[group.label])
                 ),
-                "gap": "baseline" if base is group else shown(gap),
-                "pairs": gap.count or NOTHING,
-                "Holm p": NOTHING if math.isnan(p) else f"{p:.2g}",
+                **gaps.loc[group.label],
                 **(_to_target(own, failed, target) if trains and target is not None else {}),
                 "MB": _mean([total(c, "simulated_bytes") / 1e6 for c in own.values()]),
                 "kJ": _mean([total(c, "simulated_joules") / 1e3 for c in own.values()]),
@@ -138,13 +125,6 @@ def _compare(
         metric,
         {g.runs["setting"].iloc[0] for g in groups},
     )
-
-
-def _curves(results: Results, group: Group) -> Curves:
-    done = group.runs[group.runs["status"] == "FINISHED"]
-    return {
-        int(seed): results.curve(run) for seed, run in zip(done["seed"], done["run"], strict=True)
-    }
 
 
 def _to_target(curves: Curves, failed: int, target: float) -> dict[str, str]:

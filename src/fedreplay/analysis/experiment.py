@@ -37,6 +37,7 @@ class Experiment:
     claims: Sequence[Claim]
     figures: Mapping[str, Callable[[Study], Figure]]
     tables: Mapping[str, Callable[[Study], pd.DataFrame]] = field(default_factory=dict)
+    controls: Mapping[str, Callable[[Study], pd.DataFrame]] = field(default_factory=dict)  # tables
     remark: Callable[[Study], str] = lambda _: ""  # one line under its table
 
     def verdicts(self, study: Study) -> pd.DataFrame:

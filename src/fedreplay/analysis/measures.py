@@ -1,8 +1,16 @@
-"""Numbers from one run's curve. Accuracies are in percent."""
+"""Numbers from runs' curves. Accuracies are in percent."""
 
 import math
 
 import pandas as pd
+
+Curves = dict[int, pd.DataFrame]  # each seed's metrics by round
+
+
+def by_round(curves: Curves, metric: str) -> pd.DataFrame:
+    """One metric, with a row for each round and a column for each seed."""
+    columns = {seed: curve[metric] for seed, curve in curves.items() if metric in curve}
+    return pd.DataFrame(columns).dropna(how="all")
 
 
 def final_accuracy(curve: pd.DataFrame) -> float:

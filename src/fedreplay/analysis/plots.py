@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
+from fedreplay.analysis.measures import Curves, by_round, running_total
 from fedreplay.analysis.statistics import estimate
 
 COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -69,6 +70,20 @@ def bands(
         ax.legend(lines, list(series), frameon=False, fontsize=8)
 
 
+def over_time(methods: Mapping[str, Curves], metric: str = "test_accuracy") -> Figure:
+    """Two panels: by round, and by the seeds' mean simulated time."""
+    figure, axes = panels(2, width=10.5 if len(methods) > 6 else 9)
+    scale, name = (100, "test accuracy, %") if metric == "test_accuracy" else (1, metric)
+    tables, timed = {}, {}
+    for label, curves in methods.items():
+        table = tables[label] = scale * by_round(curves, metric)
+        clocks = pd.DataFrame({s: running_total(c, "simulated_seconds") for s, c in curves.items()})
+        timed[label] = table.set_axis(clocks.mean(axis="columns").reindex(table.index))
+    bands(axes[0], tables, "round", name, legend=False)
+    bands(axes[1], timed, "simulated seconds", "")
+    return figure
+
+
 def confusion(counts: pd.DataFrame, title: str) -> Figure:
     figure, (ax,) = panels(width=5.4, height=4.9)
     ax.imshow(counts, cmap="Greys")
@@ -112,8 +127,7 @@ def footnote(figure: Figure, note: str) -> Figure:
 def save(figure: Figure, folder: Path, name: str, kinds: Sequence[str] = ("png", "pdf")) -> Path:
     """Returns the first file."""
     for text in figure.findobj(Text):
-        if not text.get_text().startswith("$\\mathdefault"):  # all but matplotlib's own exponents
-            text.set_parse_math(False)
+        text.set_parse_math(False)
     folder.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

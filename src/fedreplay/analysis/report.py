@@ -131,7 +131,7 @@ def experiment_section(study: Study, folder: Path) -> Iterator[str]:
     size = f"Profile {study.first('profile')}" + (", scaled down" if scaled else "")
     yield markdown_text(f"{size}, on {study.first('dataset')}. {note} Run on: {hardware}.")
     yield markdown(claim_table(runner.verdicts(study), note))
-    yield from _tables(possible(runner.tables, study), folder, note)
+    yield from _tables(possible({**runner.tables, **runner.controls}, study), folder, note)
     yield from _figures(runner.draw(study), folder)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedreplay.analysis.measures import Curves
 from fedreplay.csv_files import read_csv, write_csv
 from fedreplay.errors import FedreplayError
 from fedreplay.formats import check_format
@@ -71,6 +72,11 @@ class Results:
     def curve(self, run: str) -> pd.DataFrame:
         """One run's metrics by round."""
         return self._curves[run]
+
+    def curves_of(self, runs: pd.DataFrame) -> Curves:
+        """Of those that finished, among runs of one setting."""
+        done = runs[runs["status"] == "FINISHED"]
+        return dict(zip(map(int, done["seed"]), map(self.curve, done["run"]), strict=True))
 
     @cached_property
     def _curves(self) -> dict[str, pd.DataFrame]:

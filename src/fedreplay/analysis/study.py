@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fedreplay.analysis.measures import Curves, by_round
 from fedreplay.analysis.results import Results
 
 PAPERS_DATA = ("mnist", "covid_xray")
@@ -68,7 +69,8 @@ class Study:
         for axis, value in point.items():
             rows = rows[rows[axis] == str(value)] if len(rows) else rows
         if rows.empty:
-            raise MissingRunsError(f"make {self.experiment}")
+            left_out = self.has(arm) and self.first("scaled_down") == "true"  # of a smaller grid
+            raise MissingRunsError(f"make {self.experiment}{' PROFILE=paper' * left_out}")
         newest = rows["setting"].iloc[pd.to_numeric(rows["asked_at"]).argmax()]
         return rows[rows["setting"] == newest]
 
@@ -90,13 +92,8 @@ class Study:
             for values in itertools.product(*axes.values())
         )
 
-    def curves(self, arm: str, **point: int) -> dict[int, pd.DataFrame]:
-        """Each seed's metrics by round."""
-        rows = self.rows(arm, **point)
-        return {
-            int(seed): self.results.curve(run)
-            for seed, run in zip(rows["seed"], rows["run"], strict=True)
-        }
+    def curves(self, arm: str, **point: int) -> Curves:
+        return self.results.curves_of(self.rows(arm, **point))
 
     def by_seed(self, arm: str, value: Callable[[pd.DataFrame], float], **fixed: int) -> pd.Series:
         """`value` of each seed's curve, averaged over the axes of the grid that are not fixed."""
@@ -107,11 +104,7 @@ class Study:
         return (sum(each) / len(each)).dropna()  # type: ignore[union-attr]
 
     def metric(self, arm: str, name: str, **point: int) -> pd.DataFrame:
-        """One metric, with a row for each round and a column for each seed."""
-        curves = self.curves(arm, **point)
-        return pd.DataFrame(
-            {seed: curve[name] for seed, curve in curves.items() if name in curve}
-        ).dropna(how="all")
+        return by_round(self.curves(arm, **point), name)
 
     def confusions(self, arm: str, model: str) -> dict[int, pd.DataFrame]:
         """Each seed's test counts, with a row for each true class."""

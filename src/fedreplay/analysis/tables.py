@@ -3,11 +3,12 @@
 import hashlib
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from fedreplay.analysis.statistics import Estimate
+from fedreplay.analysis.statistics import Estimate, estimate, holm
 from fedreplay.csv_files import write_csv
 
 LATEX = {
@@ -46,6 +47,21 @@ def _decimals(value: float) -> int:
 
 def shown(value: Estimate) -> str:
     return with_interval(value.mean, value.low, value.high)
+
+
+def paired_gaps(scores: Mapping[str, pd.Series], rivals: Mapping[str, str | None]) -> pd.DataFrame:
+    """For each method, its scores by seed less its rival's, as a table's columns."""
+    gaps = [
+        estimate((own - scores[rival]).dropna() if (rival := rivals[name]) in scores else [])
+        for name, own in scores.items()
+    ]
+    adjusted = holm([gap.p for gap in gaps])
+    columns = {
+        "gap": list(map(shown, gaps)),
+        "pairs": [gap.count or NOTHING for gap in gaps],
+        "Holm p": [NOTHING if math.isnan(p) else f"{p:.2g}" for p in adjusted],
+    }
+    return pd.DataFrame(columns, index=list(scores))
 
 
 def markdown_text(text: object) -> str:

@@ -89,12 +89,8 @@ def _present(name: str, jobs: JobList, lines: dict[Line, str]) -> None:
     print(f"\n{name}: {runner.title} ({study.first('dataset')}{scale})\n")
     show(runner.headlines(study, reference))
     print(*filter(None, (study.first("dataset_note"), runner.remark(study))), sep="\n")
-    for table_name, caption, table in possible(runner.tables, study):
-        if (
-            "controls" in table_name
-            and len(table) > 1
-            and set(lines.values()) & set(jobs.base.replay.controls)
-        ):
+    if set(lines.values()) & set(jobs.base.replay.controls):
+        for _, caption, table in possible(runner.controls, study):
             print(f"\n{caption}")
             show(table)
     folder = Path(jobs.base.settings.results_dir, "figures", study.first("dataset"))
