@@ -67,6 +67,14 @@ test: $(READY)
 	@.venv-peers/bin/pip install -qq --disable-pip-version-check -r benchmarks/peers.txt
 	@touch $@
 
+# Ray's launcher needs older libraries than the lock has, so its test gets a layer over .venv.
+.venv-ray/ready: $(READY)
+	@$(BIN)/python -m venv --clear .venv-ray
+	@echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" \
+		> "$$(echo .venv-ray/lib/*/site-packages)/beneath.pth"
+	@.venv-ray/bin/pip install -qq --disable-pip-version-check -e '.[ray]' ray==2.61.0
+	@touch $@
+
 bench: $(READY) .venv-peers/ready
 	@$(BIN)/python -m benchmarks.compare --peers .venv-peers/bin/python $(ARGS)
 

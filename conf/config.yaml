@@ -22,11 +22,12 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${folder:${results_dir}}/sweeps/${now:%Y%m%d-%H%M%S}-${process:}
+    dir: ${sweep_folder:${results_dir}}
     subdir: .
   callbacks:
-    summary:
-      _target_: fedreplay.jobs.launching.SweepSummary
+    notes:
+      _target_: fedreplay.jobs.sweeps.Notes
+      folder: ${sweep_folder:${results_dir}}
   help:
     app_name: fedreplay
     header: "fedreplay [-m] [key=value ...]: one federated run, or with -m a sweep over key=a,b"

@@ -43,9 +43,11 @@ class Command:
         return self.log.read_text()
 
     def says(self, text, times=1):
-        eventually(
-            lambda: self.output.count(text) >= times, lambda: f"no {text!r} in:\n{self.output}"
-        )
+        def complaint():
+            return f"no {text!r} in:\n{self.output}"
+
+        eventually(lambda: self.output.count(text) >= times or self.process.poll(), complaint)
+        assert self.output.count(text) >= times, complaint()
 
     def ends(self, status=0):
         assert self.process.wait(300) == status, self.output

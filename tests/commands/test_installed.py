@@ -1,15 +1,14 @@
-"""The built wheel, outside the checkout, and sweeps beyond one machine."""
+"""The built wheel, outside the checkout."""
 
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.processes import BIN, ROOT, SMALL, eventually, free_port, hashes, runs
+from tests.processes import BIN, ROOT
 
 
 @pytest.fixture(scope="module")
@@ -58,36 +57,3 @@ def test_the_wheel_replays_an_experiment_over_xmpp(installed, started):
         "bash", "-c", "fedreplay-replay exp4 data=mnist5k local_epochs=1 rounds=3", env=installed
     ).ends()
     assert "late agents catch up" in output
-
-
-@pytest.fixture
-def mlflow_server(here, started, monkeypatch):
-    port = free_port()
-    server = started(
-        *("mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1),
-        *("--backend-store-uri", "sqlite:///server.db", "--artifacts-destination", "served"),
-        env={"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-    )
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    eventually(listens, lambda: server.output)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-    monkeypatch.setenv("no_proxy", "*")
-
-
-def test_submitit_jobs_log_to_one_mlflow_server(mlflow_server, here, started):
-    started(
-        "fedreplay",
-        "-m",
-        *SMALL,
-        "selector=random,oort",
-        "clients_per_round=2",
-        "hydra/launcher=submitit_local",
-    ).ends()
-    assert len(runs()) == len(hashes()) == 2
-    assert not (here / "results/mlflow.db").exists()
-    assert len(list(here.glob("served/**/best_model.safetensors"))) == 2
-    assert re.search(r"random +1 .*baseline", started("fedreplay-report").ends())

@@ -1,6 +1,7 @@
 """The fedreplay command: what it records, skips, resumes and refuses."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
-from fedreplay.jobs.launching import SweepError
+from fedreplay.jobs.sweeps import SweepError
 from fedreplay.models import flamas_cnn
 from fedreplay.tracking.loading import load_results
 from fedreplay.tracking.store import Store
@@ -156,6 +157,25 @@ def test_failing_jobs_stop_no_others_and_the_end_says_why(here):
         fedreplay(*SMALL, "lr=1e20,-1,0.1", "-m")
     assert sorted(run.info.status for run in runs()) == ["FAILED", "FINISHED"]
     assert load_results("results").curves["run"].nunique() == 1
+
+
+def test_a_job_whose_process_dies_stops_no_others(here, started):
+    (here / "fatal.py").write_text(
+        "import os\nclass Mine:\n    observe = print\n"
+        "    def select(self, view, k, rng): os.kill(os.getpid(), 9)\n"
+    )
+    sweep = ["selector=fatal.Mine,random,round_robin", "force=true", "hydra.launcher.n_jobs=2"]
+    output = started("fedreplay", "-m", *SMALL, *sweep).ends(1)
+    assert re.search(r"1 of the jobs failed\n.*fatal.Mine.*\n +its process died twice", output)
+    assert len(hashes()) == 2
+
+
+def test_a_sweep_leaves_a_folder_that_the_user_named_for_it(here):
+    (here / "mine").mkdir()
+    (here / "mine/notes.txt").touch()
+    fedreplay("-m", *SMALL, "hydra.sweep.dir=mine")
+    assert (here / "mine/notes.txt").exists()
+    assert not list(here.glob("results/sweeps/*"))
 
 
 def test_own_parts_and_config_folder_sweep_beside_the_built_in_ones(here):

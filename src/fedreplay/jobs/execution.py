@@ -147,4 +147,4 @@ def _summary(metrics: Metrics) -> str:
     for name, label in (("test_accuracy", "test"), ("val_accuracy", "validation")):
         if name in metrics:
             return f"{label} accuracy {metrics[name]:.2%}"
-    return f"reward {metrics['reward']:.2f} a round" if "reward" in metrics else "finished"
+    return f"reward {metrics['reward']:.2f} at the end" if "reward" in metrics else "finished"

@@ -1,17 +1,18 @@
-"""Hydra's command line around our job: one run, or a sweep that outlasts its failures."""
+"""Hydra's command line around our job: one run, or a sweep."""
 
+import logging
 import math
 import multiprocessing
 import os
 import re
+import secrets
 import shlex
-import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from pathlib import Path
-from typing import Any
 
 import hydra
 import joblib
@@ -19,8 +20,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from hydra.experimental.callback import Callback
 from hydra.types import RunMode
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
@@ -28,23 +29,29 @@ from tqdm import tqdm
 from fedreplay.agents.local import LocalAgents
 from fedreplay.errors import FedreplayError
 from fedreplay.imports import uncollected
-from fedreplay.jobs.configuration import CONFIGS, Job, job_from, register_configs, unknown_key
-from fedreplay.jobs.console import explain, set_up_process
+from fedreplay.jobs.configuration import CONFIGS, Job, job_from, key, register_configs, unknown_key
+from fedreplay.jobs.console import set_up_process
+from fedreplay.jobs.sweeps import attempt
+
+log = logging.getLogger(__name__)
 
 PATH_OVERRIDE = r"""((?:data_dir|results_dir|agents\.ca_file)=)(?!['"])(.*[^A-Za-z0-9_./,-].*)"""
-
-
-class SweepError(SystemExit):
-    """Some jobs failed. Not an Exception, which Hydra would swallow in a callback."""
+# Unless this is given, Hydra's launcher sets it, and then Ray refuses to join a running cluster.
+RAY_STORE = "hydra.launcher.ray.init.object_store_memory"
 
 
 class _UnannouncedError(BaseException):
     """Carries a job's error past Hydra, which would print a paragraph of its own before it."""
 
 
-def _unannounced(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:
+def _portable(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:
+    """A cluster's workers have neither the command's working directory nor its MLflow server."""
+    home, server = Path.cwd(), {k: v for k, v in os.environ.items() if k == "MLFLOW_TRACKING_URI"}
+
     @wraps(job)
     def guarded(config: DictConfig) -> None:
+        os.chdir(home)
+        os.environ.update(server)
         try:
             job(config)
         except Exception as error:
@@ -58,22 +65,40 @@ def _unannounced(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], No
 def launch(arguments: Sequence[str], job: Callable[[DictConfig], None] | None = None) -> None:
     """What `fedreplay ARGUMENTS` does."""
     arguments = with_paths_quoted(arguments)
+    if "hydra/launcher=ray" in arguments and RAY_STORE not in map(key, arguments):
+        arguments.append(f"+{RAY_STORE}=null")
     register_configs(arguments)
-    OmegaConf.register_new_resolver("process", os.getpid, replace=True, use_cache=True)
-    OmegaConf.register_new_resolver("folder", os.path.expanduser, replace=True)
-    OmegaConf.register_new_resolver("parallel_jobs", _parallel_jobs, replace=True)
+    _register_resolvers()
     os.environ["HYDRA_FULL_ERROR"] = "1"
     # Hydra's parser wants its flags before the first override.
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     argv, sys.argv = sys.argv, [sys.argv[0], *flags, *(a for a in arguments if a not in flags)]
+    main = hydra.main(f"pkg://{CONFIGS}", "config", "1.3")(_portable(job or hydra_job))
     try:
         with readable_config_errors():
-            try:
-                hydra.main(f"pkg://{CONFIGS}", "config", "1.3")(_unannounced(job or hydra_job))()
-            except _UnannouncedError as carrier:
-                raise carrier.args[0] from carrier.args[0].__cause__
+            _until_it_ends(main)
     finally:
         sys.argv = argv
+
+
+def _until_it_ends(main: Callable[[], None]) -> None:
+    while True:
+        try:
+            return main()
+        except _UnannouncedError as carrier:
+            raise carrier.args[0] from carrier.args[0].__cause__
+        except TerminatedWorkerError:
+            log.info("A job's process died; going on with the jobs that have not ended.")
+
+
+def _register_resolvers() -> None:
+    home, name = Path.cwd(), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+
+    def sweep_folder(results_dir: str) -> str:
+        return str(home / Path(results_dir).expanduser() / "sweeps" / name)
+
+    OmegaConf.register_new_resolver("sweep_folder", sweep_folder, replace=True, use_cache=True)
+    OmegaConf.register_new_resolver("parallel_jobs", _parallel_jobs, replace=True)
 
 
 def with_paths_quoted(arguments: Sequence[str]) -> list[str]:
@@ -122,21 +147,18 @@ def readable_config_errors() -> Iterator[None]:
 
 
 def hydra_job(config: DictConfig) -> None:
-    """In a sweep, a failure is noted for the end, and the other jobs go on."""
     set_up_process()
     context = HydraConfig.get()
     if context.mode != RunMode.MULTIRUN:
         run(job_from(config, context))
         return
-    try:
+
+    def play() -> None:
         with readable_config_errors():
             run(job_from(config, context, sweeping=True), _bar_line())
-    except Exception as error:  # noqa: BLE001
-        name, reason = config.replay.job or " ".join(context.overrides.task), explain(error)
-        if "\n" in reason:  # a traceback, of which the end repeats only the last line
-            tqdm.write(f"{name} failed:\n{reason}", sys.stderr)
-        note = Path(context.runtime.output_dir, f"{context.job.num:06}.failed")
-        note.write_text(f"{name}\n{reason.splitlines()[-1]}")
+
+    name = config.replay.job or " ".join(context.overrides.task)
+    attempt(Path(context.callbacks["notes"]["folder"]), context.job.num, name, play)
 
 
 def run(job: Job, bar_line: int = 0) -> None:
@@ -154,19 +176,6 @@ def _bar_line() -> int:
     """Each of joblib's workers has a line of its own."""
     number = multiprocessing.current_process().name.rpartition("-")[2]
     return (int(number) - 1) % int(joblib.cpu_count()) if number.isdigit() else 0
-
-
-class SweepSummary(Callback):
-    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        folder = Path(config.hydra.sweep.dir)
-        notes = [note.read_text().split("\n") for note in sorted(folder.glob("*.failed"))]
-        if not notes:
-            shutil.rmtree(folder, ignore_errors=True)
-            return
-        lines = [f"error: {len(notes)} of the jobs failed"]
-        for reason in dict.fromkeys(note[-1] for note in notes):
-            lines += [*(f"  {note[0]}" for note in notes if note[-1] == reason), f"    {reason}"]
-        raise SweepError("\n".join(lines))
 
 
 def _parallel_jobs(overrides: Sequence[str], runtime: str, timed: bool) -> int:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedreplay.jobs.configuration import Job, compose_job
-from fedreplay.jobs.launching import SweepError, composing, launch_each, with_paths_quoted
+from fedreplay.jobs.launching import composing, launch_each, with_paths_quoted
+from fedreplay.jobs.sweeps import SweepError
 
 if TYPE_CHECKING:
     from fedreplay.analysis.results import Results

@@ -1,0 +1,72 @@
+"""A sweep outlasts its failing jobs. They leave notes in one folder, which its end reads."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+from tqdm import tqdm
+
+from fedreplay.jobs.console import explain
+
+DIED = "its process died twice; if memory ran out, lower hydra.launcher.n_jobs"
+
+
+class SweepError(SystemExit):
+    """Some jobs failed. Not an Exception, which Hydra would swallow in a callback."""
+
+
+def attempt(folder: Path, number: int, name: str, job: Callable[[], None]) -> None:
+    """Play a job that has not ended yet. Its note is empty, or has its name and why it failed."""
+    ended, running, suspect = (
+        folder / f"{number:06}.{state}" for state in ("ended", "running", "suspect")
+    )
+    if ended.exists():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    # One process that dies takes the others with it. Taking turns shows whose fault it was.
+    with FileLock(folder / "suspects") if suspect.exists() else nullcontext():
+        running.write_text(name, encoding="utf-8")
+        note = ""
+        try:
+            job()
+        except Exception as error:  # noqa: BLE001
+            reason = explain(error)
+            if "\n" in reason:  # a traceback, of which the end repeats only the last line
+                tqdm.write(f"{name} failed:\n{reason}", sys.stderr)
+            note = f"{name}\n{reason.splitlines()[-1]}"
+        ended.write_text(note, encoding="utf-8")
+        running.unlink()
+
+
+class Notes(Callback):
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """If the folder is there, a process has died and the sweep starts again."""
+        interrupted = list(self._folder.glob("*.running"))
+        if self._folder.exists() and not interrupted:
+            raise SweepError("error: a process died between jobs; the same command goes on")
+        for note in interrupted:
+            name, suspect = note.read_text(encoding="utf-8"), note.with_suffix(".suspect")
+            if suspect.exists():
+                note.with_suffix(".ended").write_text(f"{name}\n{DIED}", encoding="utf-8")
+            note.replace(suspect)
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        notes = (note.read_text(encoding="utf-8") for note in sorted(self._folder.glob("*.ended")))
+        failed = [note.rpartition("\n")[::2] for note in notes if note]
+        if not failed:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            return
+        lines = [f"error: {len(failed)} of the jobs failed"]
+        for reason in dict.fromkeys(reason for _, reason in failed):
+            lines += [*(f"  {name}" for name, own in failed if own == reason), f"    {reason}"]
+        raise SweepError("\n".join(lines))
