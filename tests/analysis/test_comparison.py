@@ -132,6 +132,17 @@ def test_an_unknown_baseline_is_refused():
         table_of([run([0.5], 0)], baseline={"selector": "ort"})
 
 
+def test_tables_saved_by_a_spreadsheet_read_the_same_or_are_refused(tmp_path):
+    made = results_of([run([0.5, 0.6], 0)])
+    made.write(tmp_path)
+    saved = (tmp_path / "runs.csv").read_text().replace("true", "TRUE").replace("false", "FALSE")
+    (tmp_path / "runs.csv").write_text(saved, encoding="utf-8-sig", newline="\r\n")
+    assert Results.read(tmp_path).runs.to_dict() == made.runs.to_dict()
+    (tmp_path / "runs.csv").write_text(saved.replace(made.runs["run"][0], "1.2E+45"))
+    with pytest.raises(FedreplayError, match="no curves of run"):
+        Results.read(tmp_path)
+
+
 def test_names_stay_text_everywhere(tmp_path):
     table = pd.DataFrame({"name": NASTY, "value": -1.5})
     write_csv(table, tmp_path / "t.csv")

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
+from fedreplay.errors import FedreplayError
 from fedreplay.jobs.sweeps import SweepError
 from fedreplay.models import flamas_cnn
 from fedreplay.tracking.loading import load_results
@@ -243,6 +244,13 @@ def test_bad_input_ends_with_one_line_that_names_it(here, monkeypatch, arguments
     with pytest.raises(SystemExit, match=f"^error: .*{complaint}") as raised:
         main(monkeypatch, "run", *["data=mnist5k"] * ("data=" not in arguments), *arguments.split())
     assert "\n" not in str(raised.value)
+
+
+def test_a_config_that_is_not_yaml_is_named_with_its_line(here):
+    (here / "mine/selector").mkdir(parents=True)
+    (here / "mine/selector/broken.yaml").write_text("_target_: a.B\n\tx: 2\n")
+    with pytest.raises(FedreplayError, match=r"not YAML.*broken.yaml.*line \d"):
+        fedreplay("--config-dir", "mine", "selector=broken")
 
 
 def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(here, started):

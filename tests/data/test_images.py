@@ -187,6 +187,24 @@ def test_patients_stay_together(tmp_path, saved_as):
     assert_no_patient_on_two_sides(load_dataset(XRAY, tmp_path, 0), paths, table["patient"], 8)
 
 
+def test_provenance_is_read_however_its_names_are_spelt(tmp_path):
+    for name in LAYOUTS["first"][1]:
+        fill(tmp_path / name, 30)
+    paths = [
+        path.rename(path.with_name(f"Zoe\u0308 {path.name}"))  # as macOS spells it
+        for path in sorted(tmp_path.glob("*/*.png"))
+    ]
+    rows = [
+        f"{path.relative_to(tmp_path)}, NA, {index // 3}".replace("e\u0308", "ë")
+        for index, path in enumerate(paths)
+    ]
+    (tmp_path / "provenance.csv").write_text("\n".join(["File, Patient, Duplicate Group", *rows]))
+    assert_no_patient_on_two_sides(load_dataset(XRAY, tmp_path, 0), paths, np.arange(90) // 3, 8)
+    (tmp_path / "provenance.csv").write_text("")
+    with pytest.raises(FedreplayError, match="is not CSV"):
+        load_dataset(XRAY, tmp_path, 0)
+
+
 def test_the_real_xrays_split_by_patient_and_say_what_they_are(real_data):
     root = real_data / "covid-radiography"
     if not (root / "provenance.csv").exists():

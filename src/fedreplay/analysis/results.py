@@ -45,11 +45,15 @@ class Results:
     @classmethod
     def read(cls, folder: str | Path) -> "Results":
         runs = _read(Path(folder, "runs.csv"), None, NEEDED)
+        runs = runs.replace({"TRUE": "true", "FALSE": "false"})  # as a spreadsheet saves them
         for version in runs["format"].unique():
             check_format(version, Path(folder, "runs.csv"))
         tables = {
             n: [_read(Path(folder, f"{n}.csv"), text, text)] for n, text in TEXT_COLUMNS.items()
         }
+        finished = runs.loc[runs["status"] == "FINISHED", "run"]
+        if lost := set(finished) - set(tables["curves"][0]["run"]):
+            raise FedreplayError(f"{folder} has no curves of run {min(lost)}; export it again")
         return cls.of(runs, tables)
 
     @classmethod

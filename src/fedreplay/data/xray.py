@@ -1,8 +1,10 @@
 """The COVID-19 Radiography Database, in any of its releases' layouts."""
 
+import csv
 import logging
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -91,21 +93,34 @@ def _provenance(root: Path, paths: list[Path]) -> tuple[list[list[str]], int]:
     import pandas as pd
 
     try:
-        table = pd.read_csv(source, dtype=str, sep=None, engine="python", encoding="utf-8-sig")
-    except (ValueError, pd.errors.ParserError) as error:
+        table = pd.read_csv(
+            source,
+            dtype=str,
+            sep=None,
+            engine="python",
+            encoding="utf-8-sig",
+            skipinitialspace=True,
+        )
+    except (ValueError, csv.Error) as error:
         raise FedreplayError(f"{source} is not CSV in UTF-8 ({error}); save it as that") from error
-    table = table.rename(columns=lambda name: name.strip().lower()).fillna("").map(str.strip)
+    table = table.rename(columns=lambda name: re.sub(r"[\s-]+", "_", _folded(name)))
+    table = table.fillna("").map(_folded)
     if not {"file", "patient"} <= set(table.columns):
         raise FedreplayError(f"{source} needs the columns file and patient in its first line")
-    table.index = pd.Index(table["file"].str.replace("\\", "/").str.lower())
-    files = [path.relative_to(root).as_posix().lower() for path in paths]
+    table.index = pd.Index(table["file"].str.replace("\\", "/"))
+    files = [_folded(path.relative_to(root).as_posix()) for path in paths]
     if unlisted := sorted(set(files) - set(table.index)):
         raise FedreplayError(f"{source} has no row for {unlisted[0]}; add one, or remove the image")
     columns = ["patient", "duplicate_group", "release1"]
     table = table[~table.index.duplicated()].reindex(files, columns=columns, fill_value="")
     # An image with no patient or group is related to itself alone.
-    keys = [[key.lower() or f"/{file}" for file, key in table[c].items()] for c in columns[:2]]
-    return keys, int(table["release1"].str.lower().str.startswith("stand-in").sum())
+    keys = [[key or f"/{file}" for file, key in table[c].items()] for c in columns[:2]]
+    return keys, int(table["release1"].str.startswith("stand-in").sum())
+
+
+def _folded(text: str) -> str:
+    """One spelling, whichever system or person wrote it."""
+    return unicodedata.normalize("NFKC", text).strip().lower()
 
 
 def _subsample(labels: Rows, seed: int) -> Rows:

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -58,7 +59,8 @@ class Config(Settings):
 def register_configs(arguments: Sequence[str]) -> None:
     """The schema, and an option for each part that is named by its path: selector=my_file.Mine."""
     store = ConfigStore.instance()
-    store.store("schema", Config)
+    if "schema.yaml" not in store.list(""):
+        store.store("schema", Config)
     for kind, _, options in (argument.partition("=") for argument in arguments):
         for option in options.split(",") if kind in PARTS else ():
             if re.fullmatch(r"\w+(\.\w+)+", option):
@@ -118,8 +120,10 @@ def job_from(config: DictConfig, hydra: Any, sweeping: bool = False) -> Job:
     replay = Replay(**values.pop("replay"))
     overrides, known = list(hydra.overrides.task), replay.arms | replay.controls
     if replay.job is not None:
-        job = compose_job(_expand(overrides, "replay.job", shlex.split(replay.job)), sweeping)
-        return replace(job, asked_as=replay.job)
+        line = _expand(overrides, "replay.job", shlex.split(replay.job))
+        for arm in known:  # here, since composing takes as long as a short run
+            line = _expand(line, "arm", replay.overrides(arm)) if f"arm={arm}" in line else line
+        return replace(compose_job(line, sweeping), asked_as=replay.job)
     if config.arm is not None:
         if config.arm not in known:
             options = (
@@ -167,9 +171,14 @@ def matching_arm(job: Job) -> str | None:
     for name, overrides in options.items():
         told = [o for o in _telling(overrides) if key(o) not in NEUTRAL]
         agrees = all(_same(params.get(key(o), ""), o.partition("=")[2]) for o in told)
-        if agrees and deciding(compose_job([*base, *overrides]).params) == deciding(params):
+        if agrees and _deciding_of(*base, *overrides) == deciding(params):
             return name
     return None
+
+
+@cache
+def _deciding_of(*overrides: str) -> list[tuple[str, str]]:
+    return deciding(compose_job(overrides).params)
 
 
 def _telling(overrides: Sequence[str]) -> set[str]:

@@ -25,6 +25,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
+from yaml import YAMLError
 
 from fedreplay.agents.local import LocalAgents
 from fedreplay.errors import FedreplayError
@@ -133,6 +134,10 @@ def readable_config_errors() -> Iterator[None]:
         wanted = str(error.missing_cfg_file).replace("/", "=")
         options = f"choose from {', '.join(error.options)}" if error.options else "check its name"
         raise FedreplayError(f"{wanted} is unknown; {options}") from None
+    except (YAMLError, UnicodeDecodeError) as error:
+        raise FedreplayError(
+            f"a config is not YAML in UTF-8: {' '.join(str(error).split())}"
+        ) from None
     except (HydraException, OmegaConfBaseException) as error:
         if misspelt := re.match(r"Could not override '(.+)'", str(error)):
             raise FedreplayError(unknown_key(misspelt[1])) from None
