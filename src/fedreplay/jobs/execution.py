@@ -1,6 +1,7 @@
 """One run: skipped if it is finished, resumed if it broke, and else played and recorded."""
 
 import logging
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -93,7 +94,7 @@ def _play_with_bar(
         initial=done,
         bar_format=layout,
         leave=False,
-        position=line,
+        position=line if sys.stderr.isatty() else 0,
         mininterval=0.5,
     ) as bar:
 
