@@ -107,8 +107,9 @@ class Server(Reception):
         await asyncio.to_thread(self._finish, metrics)
         if self.federation.rounds_done < self.federation.settings.rounds:
             return SETUP if self._expected else SEND
-        for address in self.members:
+        for address in list(self.members):
             self.post(address, Letter("stop"))
+            self.dismiss(address, None)
         return None
 
     def _finish(self, overall: Metrics) -> None:
