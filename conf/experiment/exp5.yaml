@@ -25,8 +25,8 @@ replay:
       method=rs trust.enabled=false clients=1 edges=1 clients_per_round=1 rounds=25 eval_every=5
       fleet.limited=false attack.share=0
     # The rest are scaled down to two edges, and so are the two that they are measured against.
-    small_tdrft: method=tdrft edges=2 clients_per_edge=200 eval_every=100
-    small_rs: method=rs edges=2 clients_per_edge=200 eval_every=100
+    small_tdrft: method=tdrft edges=2 clients_per_edge=200 eval_every=100 log_every=10
+    small_rs: method=rs edges=2 clients_per_edge=200 eval_every=100 log_every=10
     random_without_trust: ${.small_rs} trust.enabled=false
     random_with_transfer: ${.small_rs} transfer.enabled=true
     greedy: ${.small_tdrft} selector=greedy

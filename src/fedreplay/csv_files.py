@@ -22,4 +22,4 @@ def read_csv(path: Path | str, text: Collection[str] | None = None) -> pd.DataFr
     )
     table = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
     names = table.select_dtypes(["object", "string"]).fillna("").replace("^'", "", regex=True)
-    return table.assign(**names)
+    return table.copy().assign(**names)  # the copy joins its columns into a few blocks

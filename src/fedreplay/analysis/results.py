@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fedreplay.analysis.measures import Curves
@@ -84,12 +85,13 @@ class Results:
 
     @cached_property
     def _curves(self) -> dict[str, pd.DataFrame]:
-        return {
-            run: rows.drop(columns="run")
-            .dropna(axis="columns", how="all")
-            .set_index(rows["round"].astype(int))
-            for run, rows in self.curves.groupby("run")
-        }
+        metrics = self.curves.drop(columns="run")
+        values, curves = metrics.to_numpy(float), {}
+        for run, rows in self.curves.groupby("run").indices.items():
+            logged = ~np.isnan(values[rows]).all(axis=0)
+            curve = pd.DataFrame(values[rows][:, logged], columns=metrics.columns[logged])
+            curves[run] = curve.set_axis(curve["round"].astype(int))
+        return curves
 
 
 def newest_runs(runs: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -26,6 +26,7 @@ class Study:
     experiment: str
     runs: pd.DataFrame
     modified: bool = False
+    _found: dict[object, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def best(cls, results: Results, experiment: str, dataset: str | None = None) -> "Study":
@@ -65,9 +66,16 @@ class Study:
 
     def rows(self, arm: str, **point: int) -> pd.DataFrame:
         """One run a seed, all of one setting: the newest, if releases have differed."""
-        rows = self.runs[self.runs["arm"] == arm]
+        key = (arm, *point.items())
+        if key not in self._found:
+            self._found[key] = self._find(arm, point)
+        return self._found[key]
+
+    def _find(self, arm: str, point: dict[str, int]) -> pd.DataFrame:
+        wanted = self.runs["arm"] == arm
         for axis, value in point.items():
-            rows = rows[rows[axis] == str(value)] if len(rows) else rows
+            wanted &= wanted.any() and self.runs[axis] == str(value)
+        rows = self.runs[wanted]
         if rows.empty:
             left_out = self.has(arm) and self.first("scaled_down") == "true"  # of a smaller grid
             raise MissingRunsError(f"make {self.experiment}{' PROFILE=paper' * left_out}")

@@ -37,6 +37,7 @@ def export(store: Store, experiment: str | None = None) -> Results:
                 continue
             table = _artifact(store, run["run_id"], f"{name}.csv", text)
             table = table[table["edge"] == 0] if name == "clients" else table
+            table = table.filter(regex="^(?!val_accuracy/edge_)")  # many columns, nearly empty
             tables[name].append(table.assign(run=run["run"]))
         shown.add(run["setting"])
     runs = runs.drop(columns=["run_id", *PRIVATE], errors="ignore")
