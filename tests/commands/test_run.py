@@ -134,6 +134,17 @@ def test_a_killed_run_resumes_to_the_same_bits_with_each_metric_once(started):
     assert not list(Path("results/checkpoints").iterdir())
 
 
+def test_a_run_too_short_for_its_large_checkpoint_writes_none(here, monkeypatch):
+    from fedreplay.tracking import recorder
+
+    saved = []
+    monkeypatch.setattr(recorder, "save_state", lambda path, _: saved.append(path))
+    monkeypatch.setattr(recorder, "BYTES_PER_SECOND", 1e3)
+    fedreplay(*SMALL)
+    assert not saved
+    assert [step for step, _ in logged("round_seconds")] == [1, 2]
+
+
 def test_two_sweeps_share_an_empty_folder_and_do_nothing_twice(started):
     sweep = ["-m", *SMALL, "seed=0,1", "local_epochs=1,2"]
     for command in [
@@ -262,7 +273,7 @@ def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(here, started):
         fedreplay(*SMALL, "results_dir=disk")
         big = [*SMALL, "results_dir=disk", "model=xray_cnn", "data.train_samples=30"]
         output = started("fedreplay", *big).ends(1)
-        assert "No space left on device" in output
+        assert re.search("error: .*disk.artifacts.*No space left on device", output)
         assert "Traceback" not in output
         subprocess.run(["mount", "-o", "remount,size=64m", "disk"], check=True)
         fedreplay(*big)

@@ -47,7 +47,7 @@ def explain(error: BaseException) -> str:
         if isinstance(cause, sqlite3.DatabaseError):
             return f"the MLflow store cannot be used: {cause}; check results_dir and its disk"
         if isinstance(cause, OSError) and cause.strerror:
-            return f"{cause.filename or 'system error'}: {cause.strerror}"
+            return f"{cause.filename2 or cause.filename or 'system error'}: {cause.strerror}"
         cause = cause.__cause__
     if type(error).__name__ == "MlflowException":
         return f"MLflow failed: {str(error).splitlines()[0]}"

@@ -18,7 +18,8 @@ from fedreplay.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
-WORK_PER_SAVE = 60  # seconds of work for each second of saving, which keeps that under 2%
+WORK_PER_SAVE = 100  # seconds of work for each of saving: under 2%, even with the last round's
+BYTES_PER_SECOND = 1e8  # a guess, until the first checkpoint has been timed
 MAX_TEXT = 5000
 
 
@@ -40,7 +41,11 @@ class Recorder:
     ) -> None:
         self._store, self._federation, self._client = store, federation, store.client
         self.history: list[tuple[int, int, Metrics]] = []  # round, timestamp, metrics
-        self._sent, self._next_save = 0, 0.0
+        size = sum(tensor.nbytes for tensor in federation.final_weights().values())
+        self._sent, self._next_save = (
+            0,
+            time.perf_counter() + WORK_PER_SAVE * size / BYTES_PER_SECOND,
+        )
         self._can_resume = all(edge.can_resume for edge in federation.edges)
         saved = load_state(store.checkpoint(broken.info.run_id)) if broken else None
         if broken and saved:
@@ -69,12 +74,15 @@ class Recorder:
         if metrics:
             self.history.append((round, _now(), metrics))
         settings, start = self._federation.settings, time.perf_counter()
+        checkpoint = self._store.checkpoint(self.run_id)
+        # `finish` sends all metrics, so it must not leave an older checkpoint to resume from.
+        outdated = round == settings.rounds and checkpoint.exists()
         # Agents take long over a round, and their server must restart from the last one.
-        if start >= self._next_save or round == settings.rounds or settings.runtime == "agents":
+        if start >= self._next_save or outdated or settings.runtime == "agents":
             if self._can_resume:
                 state = {"history": json.dumps(self.history), "sent": self._sent}
                 federation = {"federation": self._federation.state_dict()}
-                save_state(self._store.checkpoint(self.run_id), state | federation)
+                save_state(checkpoint, state | federation)
             self._send()
             self._next_save = start + WORK_PER_SAVE * (time.perf_counter() - start)
 
