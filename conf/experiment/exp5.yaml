@@ -11,7 +11,7 @@ experiment: exp5
 edges: 5
 clients_per_round: 50
 replay:
-  seconds: 200
+  seconds: 220
   control_seconds: 800
   arms:
     tdrft: method=tdrft

@@ -14,8 +14,8 @@ clients_per_round: 10
 rounds: 10000
 log_every: 200
 replay:
-  seconds: 60
-  control_seconds: 80
+  seconds: 45
+  control_seconds: 60
   grid:
     clients_per_edge: [50, 75, 100, 125, 150]
   arms:

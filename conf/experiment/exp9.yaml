@@ -16,7 +16,7 @@ eval_every: 100
 log_every: 100
 pictures: false
 replay:
-  seconds: 160
+  seconds: 230
   grid:
     edges: [5, 50, 100]
     clients_per_edge: [50, 125, 200]

@@ -2,6 +2,6 @@
 scaled_down: true
 rounds: 30
 replay:
-  seconds: 450
+  seconds: 325
   grid:
     edges: [5, 25, 50]
