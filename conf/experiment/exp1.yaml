@@ -10,6 +10,6 @@ clients: 1
 rounds: 20
 evaluate_clients: false
 replay:
-  seconds: 30
+  seconds: 35
   arms:
     paper: ""

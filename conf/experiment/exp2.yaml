@@ -8,7 +8,7 @@ experiment: exp2
 rounds: 10
 inspect_round: 5
 replay:
-  seconds: 30
+  seconds: 35
   control_seconds: 200
   arms:
     paper: ""

@@ -7,7 +7,7 @@ defaults:
 experiment: exp3
 rounds: 4
 replay:
-  seconds: 85
+  seconds: 95
   arms:
     local_epochs_1: local_epochs=1
     local_epochs_2: local_epochs=2

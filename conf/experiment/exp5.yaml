@@ -12,7 +12,7 @@ edges: 5
 clients_per_round: 50
 replay:
   seconds: 220
-  control_seconds: 800
+  control_seconds: 370
   arms:
     tdrft: method=tdrft
     tdrf: method=tdrf

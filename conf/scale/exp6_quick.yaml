@@ -4,6 +4,6 @@ defaults:
 
 rounds: 11
 replay:
-  seconds: 60
+  seconds: 70
   grid:
     edges: [5, 10]

@@ -4,5 +4,5 @@ defaults:
 
 rounds: 2000
 replay:
-  seconds: 30
+  seconds: 25
   control_seconds: 30

@@ -3,7 +3,7 @@ defaults:
   - trust_quick
 
 replay:
-  seconds: 50
+  seconds: 60
   grid:
     edges: [5, 25]
     clients_per_edge: [50, 200]
