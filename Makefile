@@ -50,7 +50,7 @@ ui: $(READY)
 	@$(BIN)/fedreplay-ui "$(RESULTS)" $(ARGS)
 
 notebooks: $(READY)
-	@PATH="$(CURDIR)/$(BIN):$$PATH" jupyter-nbconvert --log-level ERROR --KernelManager.transport=ipc --execute --to notebook \
+	@PATH="$(CURDIR)/$(BIN):$$PATH" jupyter-nbconvert --log-level ERROR --execute --to notebook \
 		--output-dir "$(RESULTS)/notebooks" notebooks/*.ipynb
 	@ls "$(RESULTS)"/notebooks/*.ipynb
 
