@@ -52,7 +52,7 @@ def shown(value: Estimate) -> str:
 def paired_gaps(scores: Mapping[str, pd.Series], rivals: Mapping[str, str | None]) -> pd.DataFrame:
     """For each method, its scores by seed less its rival's, as a table's columns."""
     gaps = [
-        estimate((own - scores[rival]).dropna() if (rival := rivals[name]) in scores else [])
+        estimate((own - scores[str(rivals[name])]).dropna() if rivals[name] in scores else [])
         for name, own in scores.items()
     ]
     adjusted = holm([gap.p for gap in gaps])
