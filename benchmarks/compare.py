@@ -44,8 +44,9 @@ def ours(settings: Settings, folder: Path, *overrides: str) -> Result:
 
 
 def theirs(python: str, framework: str, folder: Path, *options: str) -> Result:
-    paths = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")])}
-    _run([*_isolation(), python, "-m", "benchmarks.peers", framework, str(folder), *options], paths)
+    # Without an address, Flower's Ray would wait for the last cluster started on this machine.
+    env = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")]), "RAY_ADDRESS": "local"}
+    _run([*_isolation(), python, "-m", "benchmarks.peers", framework, str(folder), *options], env)
     return json.loads((folder / "result.json").read_text())  # type: ignore[no-any-return]
 
 

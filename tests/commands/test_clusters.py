@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -42,14 +43,18 @@ def mlflow_server(started, within=()):
 
 
 @pytest.fixture
-def only_loopback():
-    """Ray listens on every interface and looks for cloud services, so it gets none."""
+def only_loopback(monkeypatch):
+    """Ray listens on every interface and looks for cloud services, so it gets none. It also gets
+    a folder of its own, or the next Ray on this machine would look for this cluster."""
     if sys.platform != "linux" or os.geteuid() or not shutil.which("ip"):
         pytest.skip("a network namespace needs root and iproute2")
     space = f"fedreplay-{os.getpid()}-ray"
     subprocess.run(["ip", "netns", "add", space], check=True)
     subprocess.run(["ip", "-n", space, "link", "set", "lo", "up"], check=True)
-    yield ["ip", "netns", "exec", space]
+    # Not tmp_path, which is too long for the sockets in it.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        yield ["ip", "netns", "exec", space]
     subprocess.run(["ip", "netns", "delete", space], check=True)
 
 
