@@ -264,6 +264,13 @@ def test_a_config_that_is_not_yaml_is_named_with_its_line(here):
         fedreplay("--config-dir", "mine", "selector=broken")
 
 
+def test_a_fault_in_a_users_part_is_not_blamed_on_the_config(here):
+    (here / "undecodable.py").write_text("def Mine(): b'\\xff'.decode()\n")
+    with pytest.raises(Exception, match="decode") as raised:
+        fedreplay(*SMALL, "selector=undecodable.Mine")
+    assert "YAML" not in str(raised.value)
+
+
 def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(here, started):
     (here / "disk").mkdir()
     if sys.platform != "linux" or os.geteuid():

@@ -2,14 +2,12 @@
 
 import sys
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from fedreplay.agents.account import account_of, bare_jid
 from fedreplay.errors import FedreplayError
-from fedreplay.jobs.configuration import job_from
 from fedreplay.jobs.console import command
-from fedreplay.jobs.launching import launch, run
+from fedreplay.jobs.launching import current_job, launch, run
 from fedreplay.settings import Settings
 
 USAGE = """\
@@ -31,7 +29,7 @@ def main() -> None:
 
 
 def _agent_job(config: DictConfig) -> None:
-    job = job_from(config, HydraConfig.get())
+    job = current_job(config)
     account_of(job.settings.agents)
     if job.settings.agents.role == "server":
         run(job)

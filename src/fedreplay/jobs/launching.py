@@ -76,8 +76,7 @@ def launch(arguments: Sequence[str], job: Callable[[DictConfig], None] | None = 
     argv, sys.argv = sys.argv, [sys.argv[0], *flags, *(a for a in arguments if a not in flags)]
     main = hydra.main(f"pkg://{CONFIGS}", "config", "1.3")(_portable(job or hydra_job))
     try:
-        with readable_config_errors():
-            _until_it_ends(main)
+        _until_it_ends(main)
     finally:
         sys.argv = argv
 
@@ -85,7 +84,8 @@ def launch(arguments: Sequence[str], job: Callable[[DictConfig], None] | None = 
 def _until_it_ends(main: Callable[[], None]) -> None:
     while True:
         try:
-            return main()
+            with readable_config_errors():
+                return main()
         except _UnannouncedError as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
         except TerminatedWorkerError:
@@ -151,16 +151,20 @@ def readable_config_errors() -> Iterator[None]:
         raise FedreplayError(": ".join(lines)) from None
 
 
+def current_job(config: DictConfig, sweeping: bool = False) -> Job:
+    with readable_config_errors():
+        return job_from(config, HydraConfig.get(), sweeping)
+
+
 def hydra_job(config: DictConfig) -> None:
     set_up_process()
     context = HydraConfig.get()
     if context.mode != RunMode.MULTIRUN:
-        run(job_from(config, context))
+        run(current_job(config))
         return
 
     def play() -> None:
-        with readable_config_errors():
-            run(job_from(config, context, sweeping=True), _bar_line())
+        run(current_job(config, sweeping=True), _bar_line())
 
     name = config.replay.job or " ".join(context.overrides.task)
     attempt(Path(context.callbacks["notes"]["folder"]), context.job.num, name, play)
