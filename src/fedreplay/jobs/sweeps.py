@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from fedreplay.jobs.console import explain
 
+GRACE_SECONDS = 30
 DIED = "its process died twice; if memory ran out, lower hydra.launcher.n_jobs"
 
 
@@ -31,6 +33,10 @@ def attempt(folder: Path, number: int, name: str, job: Callable[[], None]) -> No
     folder.mkdir(parents=True, exist_ok=True)
     # One process that dies takes the others with it. Taking turns shows whose fault it was.
     with FileLock(folder / "suspects") if suspect.exists() else nullcontext():
+        if suspect.exists() and any(
+            other.with_suffix(".running").exists() for other in folder.glob("*.suspect")
+        ):
+            time.sleep(GRACE_SECONDS)  # the turn came because its holder died, so ours ends too
         running.write_text(name, encoding="utf-8")
         note = ""
         try:
