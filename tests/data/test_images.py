@@ -102,6 +102,15 @@ def test_the_cache_is_used_and_notices_a_changed_file(tmp_path, monkeypatch):
     assert load_dataset(FOLDER, tmp_path, 0).fingerprint != first
 
 
+def test_colour_images_come_out_of_the_cache_as_they_went_in(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    for _ in ("decoded", "cached"):
+        found = images.decode_all(images.image_files(tmp_path), 8)
+        assert (found == pixels.transpose(0, 3, 1, 2)).all()
+
+
 def test_an_unreadable_or_enormous_image_is_named(tmp_path):
     fill(tmp_path / "a")
     (tmp_path / "a/3.png").write_bytes((tmp_path / "a/3.png").read_bytes()[:60])

@@ -34,7 +34,7 @@ SUFFIXES = {
 }
 MAX_PIXELS = 80_000_000  # of one file
 MAX_BYTES = 8 * 2**30  # of all images, decoded
-DECODER_VERSION = 1
+DECODER_VERSION = 2
 
 
 def visible(folder: Path) -> list[Path]:
@@ -68,7 +68,8 @@ def decode_all(paths: Sequence[Path], side: int) -> NDArray[np.uint8]:
     with ThreadPoolExecutor() as pool:
         images = np.stack(list(pool.map(partial(decode, side=side), paths)))
     if (images == images[:, :1]).all():
-        images = images[:, :1].copy()
+        images = images[:, :1]
+    images = np.ascontiguousarray(images)  # safetensors writes an array's memory as it lies
     with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
         save_file({"images": images}, Path(scratch, "images"))
         Path(scratch, "images").replace(cached)
