@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from fedreplay.data.partitions import partition
 from fedreplay.data.sources import load_dataset
 from fedreplay.learning.weights import Weights
+from fedreplay.models.building import build_model
 from fedreplay.randomness import generator
 from fedreplay.settings import Settings, settings_from
-from fedreplay.simulation.assembly import build_model
 
 
 class FrozenNorm(nn.BatchNorm2d):
@@ -52,7 +52,9 @@ class Work:
         return list(map(int, rng.choice(np.arange(len(self.clients)), self.cohort, replace=False)))
 
     def network(self, weights: Weights | None = None) -> nn.Module:
-        model = build_model(self.settings, self.dataset.shape, len(self.dataset.classes))
+        model = build_model(
+            self.settings.model, self.settings.seed, self.dataset.shape, len(self.dataset.classes)
+        )
         model.load_state_dict(weights or self.start)
         model = model.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         for layer in model.modules():

@@ -1,6 +1,8 @@
 """The work that every framework is given, as settings of ours."""
 
-from fedreplay.settings import DataSettings, PartitionSettings, PretrainingSettings, Settings
+from fedreplay.data.dataset import DataSettings
+from fedreplay.data.partitions import PartitionSettings
+from fedreplay.settings import PretrainingSettings, Settings
 
 MLP, XRAY_CNN, RESNET = (
     {"_target_": f"fedreplay.models.{name}"} for name in ("mlp", "xray_cnn", "resnet18")

@@ -16,7 +16,7 @@ def generator(seed: int, purpose: str, *keys: int) -> np.random.Generator:
 
 
 @contextmanager
-def seeded_torch(rng: np.random.Generator, device: torch.device = CPU) -> Iterator[None]:
+def seeded_globals(rng: np.random.Generator, device: torch.device = CPU) -> Iterator[None]:
     """Seed torch's global generator from `rng`, and give the caller's state back afterwards."""
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):

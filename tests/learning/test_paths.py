@@ -17,7 +17,7 @@ from fedreplay.learning.local import Assignment, LocalTraining, Task, batches
 from fedreplay.learning.trainer import Trainer
 from fedreplay.learning.weights import moved, sha256, weights_of
 from fedreplay.learning.workers import Workers
-from fedreplay.randomness import generator, seeded_torch
+from fedreplay.randomness import generator, seeded_globals
 from tests.samples import DEVICES, blobs, seeded
 
 SHAPE = (1, 16, 16)
@@ -80,7 +80,7 @@ STACKABLE = {
 
 
 def made(factory, dtype=torch.float64):
-    with seeded_torch(generator(1, "test")):
+    with seeded_globals(generator(1, "test")):
         return factory().to(dtype)
 
 

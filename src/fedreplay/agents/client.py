@@ -21,8 +21,8 @@ from fedreplay.learning.local import Assignment, LocalTraining, Task
 from fedreplay.learning.trainer import Trainer
 from fedreplay.learning.weights import encode, moved, weights_of
 from fedreplay.learning.workers import Workers
+from fedreplay.models.building import build_model
 from fedreplay.settings import Settings
-from fedreplay.simulation.assembly import build_model
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Site:
                 f"{list(dataset.shape)}; give both the same data.side and data.colour"
             )
         # The model is ours to name. Code that the server names is never imported.
-        self._model = build_model(settings, dataset.shape, len(classes))
+        self._model = build_model(settings.model, settings.seed, dataset.shape, len(classes))
         self._like = moved(weights_of(self._model), workers.device)
         try:
             read_weights(init.payload, self._like)

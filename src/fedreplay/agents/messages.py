@@ -13,7 +13,8 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from fedreplay.learning.weights import Weights, is_finite
+from fedreplay.learning.weights import Weights, is_finite, moved
+from fedreplay.randomness import CPU
 
 PART_BYTES = 96 * 1024  # 128 KiB in base64; Prosody's default limit is 256 KiB
 MAX_PAYLOAD = 512 * 2**20
@@ -108,6 +109,6 @@ def read_weights(payload: bytes, like: Weights) -> Weights:
             raise RefusedError(
                 f"wrong shape: {name!r:.80} is {found.get(name)}, not {expected.get(name)}"
             )
-    if not is_finite(weights):
+    if not is_finite(weights, moved(like, CPU)):
         raise RefusedError("not finite")
     return {name: weights[name].to(tensor.device) for name, tensor in like.items()}

@@ -12,9 +12,8 @@ from fedreplay.agents.machine import Machine, bare
 from fedreplay.agents.membership import Member, Membership
 from fedreplay.agents.messages import MAX_PAYLOAD, Letter, RefusedError, read_weights
 from fedreplay.errors import FedreplayError
-from fedreplay.learning.local import Task, Update
+from fedreplay.learning.local import PATHS, Task, Update
 from fedreplay.learning.weights import Weights, encode
-from fedreplay.settings import PATHS
 from fedreplay.simulation.assembly import local_training
 from fedreplay.simulation.federation import Federation
 

@@ -12,7 +12,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedreplay.ranges import one_of, within
+
+MAX_SIDE = 512
 Rows = NDArray[np.intp]
+
+
+@dataclass
+class DataSettings:
+    name: str = one_of(
+        "mnist", "mnist", "mnist5k", "fashion_mnist", "cifar10", "covid_xray", "image_folder"
+    )
+    side: int | None = within(None, 8, MAX_SIDE)
+    colour: bool | None = None
+    train_samples: int | None = within(None, 1)
+    test_share: float = within(0.2, 0.01, 0.5)
+    validation_share: float = within(0.1, 0.01, 0.3)
+    public_share: float = within(0.0, 0, 0.15)
 
 
 @dataclass(frozen=True)

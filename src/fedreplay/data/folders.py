@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedreplay.data.dataset import Dataset, Rows, Samples, digest
+from fedreplay.data.dataset import Dataset, DataSettings, Rows, Samples, digest
 from fedreplay.data.images import content_keys, decode_all, image_files, subfolders, with_channels
 from fedreplay.data.splits import related, stratified_split
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
-from fedreplay.settings import DataSettings
 
 DEFAULT_SIDE = 32
 SIDES = {"test": 0, "val": 1, "valid": 1, "validation": 1, "train": 2}

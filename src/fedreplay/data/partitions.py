@@ -1,13 +1,22 @@
 """Which client holds which training samples."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedreplay.data.dataset import Dataset, Rows
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
-from fedreplay.settings import PartitionSettings
+from fedreplay.ranges import one_of, positive, within
 
 DEFAULT_CLIENTS = 10
+
+
+@dataclass
+class PartitionSettings:
+    name: str = one_of("iid", "iid", "replicated", "dirichlet", "shards", "natural")
+    alpha: float = positive(0.5)
+    size_sigma: float = within(0.0, 0, 10)
 
 
 def partition(

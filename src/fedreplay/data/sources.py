@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 
 from fedreplay.data.benchmarks import load_cifar10, load_idx, load_mnist5k
-from fedreplay.data.dataset import Dataset, Rows, Samples
+from fedreplay.data.dataset import Dataset, DataSettings, Rows, Samples
 from fedreplay.data.folders import load_image_folder
 from fedreplay.data.images import MAX_BYTES, with_channels
 from fedreplay.data.splits import stratified_split
 from fedreplay.data.xray import load_xray
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
-from fedreplay.settings import DataSettings
 
 
 def load_dataset(data: DataSettings, data_dir: str | Path, seed: int) -> Dataset:

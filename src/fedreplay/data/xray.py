@@ -11,13 +11,12 @@ import numpy as np
 from filelock import FileLock
 
 from fedreplay.data.benchmarks import missing_data
-from fedreplay.data.dataset import Dataset, Rows, cache_folder, digest
+from fedreplay.data.dataset import Dataset, DataSettings, Rows, cache_folder, digest
 from fedreplay.data.folders import DEFAULT_SIDE, as_samples
 from fedreplay.data.images import content_keys, decode_all, image_files, subfolders, with_channels
 from fedreplay.data.splits import related, stratified_split
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
-from fedreplay.settings import DataSettings
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fedreplay.fleet.population import NOISE, SCALED, SIGN_FLIP
+from fedreplay.fleet.population import NOISE, SCALED, SIGN_FLIP, AttackSettings
 from fedreplay.learning.local import Update
 from fedreplay.learning.weights import Weights
-from fedreplay.settings import AttackSettings
 
 TAMPERING = (SIGN_FLIP, SCALED, NOISE)
 

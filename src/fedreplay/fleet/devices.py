@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from fedreplay.fleet import hardware
-from fedreplay.fleet.hardware import CPU, DISK, RAM, RESOURCES, Array, Limits, Workload
-from fedreplay.fleet.population import FREE_RIDE, HONEST, Population
+from fedreplay.fleet.hardware import (
+    CPU,
+    DISK,
+    RAM,
+    RESOURCES,
+    Array,
+    FleetSettings,
+    Limits,
+    Workload,
+)
+from fedreplay.fleet.population import FREE_RIDE, HONEST, AttackSettings, Population
 from fedreplay.randomness import generator
-from fedreplay.settings import AttackSettings, FleetSettings
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreplay.randomness import generator
-from fedreplay.settings import FleetSettings
+from fedreplay.ranges import fraction, positive, within
 
 Array = NDArray[Any]
 RESOURCES = CPU, RAM, BANDWIDTH, DISK = range(4)  # in cores, GB, Mbit/s and GB
 REFERENCE_TASKS = 100_000
+
+
+@dataclass
+class FleetSettings:
+    limited: bool = False
+    availability: float = within(1.0, 0.001, 1)
+    cores: list[float] = positive([1.0, 2.0, 4.0, 8.0])
+    ram_gb: list[float] = positive([1.75, 3.5, 7.0, 14.0])
+    disk_gb: list[float] = positive([1.0, 16.0])
+    bandwidth_mbit: float = positive(100.0)
+    bandwidth_sigma: float = within(0.5, 0)
+    free_mean: float = within(0.6, 0.05, 1)
+    free_rho: float = fraction(0.9)
+    free_sd: float = within(0.15, 0)
+    free_min: float = within(0.05, 0.001, 1)
+    core_gflops: float = positive(1.0)
+    send_watts: float = positive(1.0)
+    core_watts: float = positive(2.0)
+    task_sigma: float = within(0.1, 0)
+    deadline_percentile: float = within(90.0, 1, 100)
+    max_cost_percentile: float = within(99.0, 1, 100)
+    battery_tasks: float = positive(20.0)
+    recharge_tasks: float = within(0.3, 0)
+    ram_models: float = within(3.0, 0)
+    disk_models: float = within(2.0, 0)
+    use_bias: float = within(0.05, 0)
+    use_noise: float = within(0.1, 0)
+    spike_rate: float = within(0.02, 0, 1)
+    spike_use: list[float] = positive([1.5, 2.0])
 
 
 @dataclass(frozen=True)

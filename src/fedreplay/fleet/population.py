@@ -4,12 +4,26 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from fedreplay.fleet.hardware import RESOURCES, Array, draw_capacity
+from fedreplay.fleet.hardware import RESOURCES, Array, FleetSettings, draw_capacity
 from fedreplay.randomness import generator
-from fedreplay.settings import ATTACKS, AttackSettings, FleetSettings
+from fedreplay.ranges import one_of, positive, within
 
+ATTACKS = ("label_flip", "sign_flip", "scaled", "noise", "free_ride")
 HONEST = -1  # any other role is an index into ATTACKS
 LABEL_FLIP, SIGN_FLIP, SCALED, NOISE, FREE_RIDE = range(len(ATTACKS))
+
+
+@dataclass
+class AttackSettings:
+    share: float = within(0.0, 0, 1)
+    kinds: list[str] = one_of(["label_flip"], *ATTACKS)
+    onset_share: float = within(0.0, 0, 1)
+    always_bad: bool = False
+    stealthy: bool = False
+    scale: float = positive(10.0)
+    noise: float = positive(0.1)
+    lazy_use: list[float] = positive([0.2, 0.6])
+    poison_use: list[float] = positive([1.5, 3.0])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From clients' updates to the next model: averages, server optimizers and robust rules."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -9,7 +10,26 @@ from torch import Tensor
 from fedreplay.learning.local import Update
 from fedreplay.learning.weights import Weights
 from fedreplay.parts import Stateless
-from fedreplay.settings import FedadamSettings, FedavgmSettings, RobustSettings
+from fedreplay.ranges import fraction, positive, within
+
+
+@dataclass
+class FedavgmSettings:
+    lr: float = positive(1.0)
+    momentum: float = fraction(0.9)
+
+
+@dataclass
+class FedadamSettings:
+    lr: float = positive(0.01)
+    beta1: float = fraction(0.9)
+    beta2: float = fraction(0.99)
+    tau: float = positive(0.001)
+
+
+@dataclass
+class RobustSettings:
+    share: float = within(0.25, 0, 0.49)
 
 
 class Aggregator(Protocol):

@@ -18,7 +18,7 @@ from fedreplay.learning.stacked.layers import Step
 from fedreplay.learning.stacked.stack import stack_of
 from fedreplay.learning.weights import Weights
 from fedreplay.learning.workers import Workers
-from fedreplay.randomness import generator, seeded_torch
+from fedreplay.randomness import generator, seeded_globals
 
 # Input values of one batch: in cache on the CPU, in memory on a GPU.
 BATCH_VALUES = {"cpu": 100_000, "cuda": 2_000_000}
@@ -84,6 +84,6 @@ class Evaluator:
         if replica is None:
             return self._workers.map(forward, batches, self._workers.count)
         replica.model.eval().load_state_dict(weights)
-        with seeded_torch(generator(0, "evaluation"), device):
+        with seeded_globals(generator(0, "evaluation"), device):
             at_once = 1 if replica.uses_global_generator else self._workers.count
             return self._workers.map(forward, batches, at_once)

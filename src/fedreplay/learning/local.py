@@ -13,6 +13,8 @@ from fedreplay.data.dataset import Rows
 from fedreplay.learning.weights import Weights
 from fedreplay.randomness import generator
 
+PATHS = ("plain", "fused", "lockstep", "pooled")
+
 
 @dataclass(frozen=True)
 class LocalTraining:

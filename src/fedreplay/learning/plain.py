@@ -22,7 +22,7 @@ from fedreplay.learning.local import (
 from fedreplay.learning.weights import Weights, weights_of
 from fedreplay.learning.workers import Workers
 from fedreplay.models.probing import measure
-from fedreplay.randomness import generator, seeded_torch
+from fedreplay.randomness import generator, seeded_globals
 
 REUSE = (
     20  # FLOPs a weight and sample, below which channels-last spends its gain reordering weights
@@ -51,7 +51,7 @@ class Replica:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         self.model.to(memory_format=layout)
         state = torch.cuda.get_rng_state if x.is_cuda else torch.get_rng_state
-        with seeded_torch(generator(0, "probe"), x.device), torch.no_grad():
+        with seeded_globals(generator(0, "probe"), x.device), torch.no_grad():
             before = state()
             with KeyedDropout(Masks(0, 0, 0)) as dropout:
                 self.model.train()(self.arrange(x))
@@ -82,7 +82,7 @@ def train_plain(
     labels = (samples.labels[rows] + task.label_shift) % training.classes
     sizes = (schedule >= 0).sum(axis=1).tolist()
     with (
-        seeded_torch(generator(training.seed, "model noise", round, task.client), device)
+        seeded_globals(generator(training.seed, "model noise", round, task.client), device)
         if replica.uses_global_generator
         else nullcontext()
     ):

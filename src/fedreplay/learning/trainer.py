@@ -11,14 +11,13 @@ from typing import Generic, TypeVar
 from torch import nn
 
 from fedreplay.data.dataset import Samples
-from fedreplay.learning.local import Assignment, LocalTraining, Task, Update, training_mode
+from fedreplay.learning.local import PATHS, Assignment, LocalTraining, Task, Update, training_mode
 from fedreplay.learning.plain import Replica, train_plain
 from fedreplay.learning.stacked.lockstep import Lockstep
 from fedreplay.learning.stacked.stack import stack_of
 from fedreplay.learning.stacked.tiles import Tile
 from fedreplay.learning.workers import Workers
 from fedreplay.models.probing import measure
-from fedreplay.settings import PATHS
 
 # What one worker takes on at once: stacked weights, and input values a step. The CPU's limits keep
 # a tile in cache; the GPU's bound its memory.

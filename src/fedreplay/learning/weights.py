@@ -29,7 +29,14 @@ def sha256(weights: Weights) -> str:
     return hashlib.sha256(encode(weights)).hexdigest()
 
 
-def is_finite(weights: Weights) -> bool:
-    floats = [tensor for tensor in weights.values() if tensor.is_floating_point()]
+def is_finite(weights: Weights, before: Weights) -> bool:
+    """But for the infinities that were there `before`, such as an attention mask's."""
+    floats = {name: tensor for name, tensor in weights.items() if tensor.is_floating_point()}
+    return _all_finite(list(floats.values())) or _all_finite(
+        [tensor[tensor != before[name]] for name, tensor in floats.items()]
+    )
+
+
+def _all_finite(floats: list[Tensor]) -> bool:
     # A NaN or an infinity survives the sum. So does a value whose square overflows: as bad.
     return not floats or bool(torch.stack(torch._foreach_norm(floats)).sum().isfinite())

@@ -95,7 +95,7 @@ def _aggregate(state: EdgeState, updates: list[Update]) -> Weights:
             f"aggregator {name} must return a tensor of the same shape for each weight"
         )
     weights = {name: weights[name].to(old.dtype) for name, old in state.weights.items()}
-    if not is_finite(weights):
+    if not is_finite(weights, state.weights):
         raise DivergedError(state.round)
     return weights
 

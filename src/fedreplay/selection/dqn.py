@@ -5,6 +5,7 @@ state. It learns in practice episodes before the run, and only plays during it.
 """
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedreplay.fleet.hardware import Array
-from fedreplay.randomness import generator, seeded_torch
+from fedreplay.fleet.hardware import Array, FleetSettings
+from fedreplay.randomness import generator, seeded_globals
+from fedreplay.ranges import fraction, positive, within
 from fedreplay.selection.protocol import Practice, RoundOutcome, RoundView, top
-from fedreplay.settings import DqnSettings, FleetSettings
 
 SKIP, ASSIGN = 0, 1
 FEATURES = 8
+
+
+@dataclass
+class DqnSettings:
+    hidden: int = within(64, 1)
+    gamma: float = fraction(0.9)
+    lr: float = positive(0.001)
+    replay: int = within(50_000, 1)
+    batch_size: int = within(256, 1)
+    target_every: int = within(200, 1)
+    final_epsilon: float = within(0.05, 0, 1)
+    episodes: int = within(30, 0)
+    episode_rounds: int = within(200, 2)
+    episode_clients: int = within(100, 1)
+    episode_picks: int = within(20, 1)
 
 
 class Dqn:
@@ -27,7 +43,7 @@ class Dqn:
         self._largest = np.array(
             [max(fleet.cores), max(fleet.ram_gb), 3 * fleet.bandwidth_mbit, fleet.disk_gb[1]]
         )
-        with seeded_torch(generator(seed, "q network")):
+        with seeded_globals(generator(seed, "q network")):
             self.online = nn.Sequential(
                 nn.Linear(FEATURES, dqn.hidden),
                 nn.ReLU(),

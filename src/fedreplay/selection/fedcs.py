@@ -2,13 +2,21 @@
 Resources in Mobile Edge"."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedreplay.fleet.hardware import Array
+from fedreplay.ranges import positive, within
 from fedreplay.selection.protocol import RoundView
 from fedreplay.selection.simple import Unobservant
-from fedreplay.settings import FedcsSettings
+
+
+@dataclass
+class FedcsSettings:
+    polled_share: float = within(0.3, 0, 1)
+    deadline_factor: float = positive(1.0)
+    shared_uplink: bool = False
 
 
 class FedCS(Unobservant):

@@ -1,15 +1,29 @@
 """Lai, Zhu, Madhyastha and Chowdhury (OSDI 2021), "Oort: Efficient Federated Learning via Guided
 Participant Selection"."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fedreplay.fleet.hardware import Array
+from fedreplay.ranges import within
 from fedreplay.selection.protocol import RoundOutcome, RoundView, draw
-from fedreplay.settings import OortSettings
 
 STALLED, JUMPED = 0.1, 5.0  # changes of utility that move the pacer, relative to the one before
+
+
+@dataclass
+class OortSettings:
+    explore: float = within(0.9, 0, 1)
+    explore_decay: float = within(0.95, 0, 1)
+    explore_min: float = within(0.2, 0, 1)
+    clip_percentile: float = within(95.0, 1, 100)
+    cutoff: float = within(0.7, 0, 1)
+    penalty: float = within(2.0, 0)
+    duration_percentile: float = within(30.0, 1, 100)
+    pacer_rounds: int = within(20, 1)
+    pacer_step: float = within(5.0, 0, 100)
 
 
 def statistical_utility(samples: Array, squared_losses: Array) -> Array:

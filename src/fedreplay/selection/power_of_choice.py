@@ -2,14 +2,20 @@
 Power-of-Choice Selection Strategies"."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fedreplay.fleet.hardware import Array
+from fedreplay.ranges import within
 from fedreplay.selection.protocol import RoundOutcome, RoundView, draw, top
 from fedreplay.selection.simple import Unobservant
-from fedreplay.settings import PowerOfChoiceSettings
+
+
+@dataclass
+class PowerOfChoiceSettings:
+    candidates_per_pick: float = within(2.0, 1)
 
 
 class PowerOfChoice(Unobservant):

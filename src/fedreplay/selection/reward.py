@@ -1,9 +1,17 @@
 """Rjoub et al.'s reward for assigning a task to a device."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedreplay.fleet.hardware import Array
-from fedreplay.settings import RewardSettings
+from fedreplay.ranges import within
+
+
+@dataclass
+class RewardSettings:
+    time_weight: float = within(0.5, 0)
+    cost_weight: float = within(0.5, 0)
 
 
 def reward(delivered: Array, time: Array, cost: Array, weights: RewardSettings) -> Array:

@@ -7,8 +7,7 @@ import numpy as np
 from fedreplay.fleet.hardware import Array
 from fedreplay.parts import Stateless
 from fedreplay.selection.protocol import RoundOutcome, RoundView, top
-from fedreplay.selection.reward import reward
-from fedreplay.settings import RewardSettings
+from fedreplay.selection.reward import RewardSettings, reward
 
 
 class Unobservant(Stateless):

@@ -1,12 +1,27 @@
 """Rjoub et al.'s trust: how normal a device's use of resources is."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fedreplay.fleet.hardware import RESOURCES, Array
-from fedreplay.settings import TrustSettings
+from fedreplay.ranges import fraction, one_of, positive, within
+
+
+@dataclass
+class TrustSettings:
+    enabled: bool = False
+    gate: float = within(0.7, 0, 1)
+    source: str = one_of("detector", "detector", "shuffled", "oracle")
+    baseline: str = one_of("own", "own", "peers")
+    threshold: float = positive(3.5)
+    min_mad: float = positive(0.02)
+    memory: float = fraction(0.7)
+    recovery: float = within(0.01, 0, 1)
+    history: int = within(50, 1, 1000)
+    warm_up: int = within(30, 1, 1000)
 
 
 def median(values: Array) -> Array:

@@ -19,8 +19,9 @@ from fedreplay.learning.aggregation import Aggregator
 from fedreplay.learning.local import LocalTraining
 from fedreplay.learning.weights import moved, weights_of
 from fedreplay.learning.workers import Workers, single_threaded
+from fedreplay.models.building import build_model
 from fedreplay.models.probing import measure
-from fedreplay.randomness import generator, seeded_torch
+from fedreplay.randomness import generator, seeded_globals
 from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.finishing import Metrics
 from fedreplay.selection.protocol import Selector
@@ -48,7 +49,9 @@ def assemble(
     s = replace(settings, clients=len(shards))
     validate(s)
     workers = Workers(s.workers, s.device if s.train else "cpu")
-    model = build_model(s, dataset.shape, len(dataset.classes)) if model is None else model
+    model = build_model(
+        s.model if model is None else model, s.seed, dataset.shape, len(dataset.classes)
+    )
     size = measure(model, dataset.shape, len(dataset.classes))
     names = tuple(name for name, _ in model.named_parameters(remove_duplicate=False))
     offers = {field.name: getattr(s, field.name) for field in fields(s)} | {
@@ -80,15 +83,6 @@ def assemble(
     return Federation(s, dataset, model, edges, workers, practice)
 
 
-def build_model(settings: Settings, image_shape: tuple[int, ...], classes: int) -> nn.Module:
-    offers = {"image_shape": image_shape, "in_channels": image_shape[0], "num_classes": classes}
-    node = settings.model
-    if str(node.get("_target_")).startswith("torchvision."):  # which hides it in **kwargs
-        node = {"num_classes": classes, **node}
-    with seeded_torch(generator(settings.seed, "first weights")):
-        return parts.build("model", node, offers)  # type: ignore[no-any-return]
-
-
 def local_training(s: Settings, classes: int) -> LocalTraining:
     return LocalTraining(
         s.seed,
@@ -109,7 +103,7 @@ def _build_part(kind: str, settings: Settings, offers: dict[str, Any], *methods:
     offered = {
         k: v for k, v in offers.items() if k in ("seed", "parameter_names") or is_dataclass(v)
     }
-    with seeded_torch(generator(settings.seed, kind)):
+    with seeded_globals(generator(settings.seed, kind)):
         part = parts.build(kind, node, offered)
     if missing := [method for method in methods if not hasattr(part, method)]:
         raise FedreplayError(f"{kind} {node['_target_']} has no method {missing[0]}")
@@ -122,7 +116,7 @@ def _fit(
     arena = Arena(selector, s, samples, workload, limits)
 
     def fit() -> dict[str, Any]:
-        with single_threaded(), seeded_torch(generator(s.seed, "fit")):
+        with single_threaded(), seeded_globals(generator(s.seed, "fit")):
             selector.fit(arena)
         return {"curve": arena.curve, "state": getattr(selector, "state_dict", dict)()}
 

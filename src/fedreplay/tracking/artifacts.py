@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fedreplay.csv_files import write_csv
-from fedreplay.fleet.population import HONEST
+from fedreplay.fleet.population import ATTACKS, HONEST
 from fedreplay.learning.weights import encode
 from fedreplay.rounds.finishing import Metrics
-from fedreplay.settings import ATTACKS
 from fedreplay.simulation.federation import Federation
 
 
