@@ -2,8 +2,11 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import is_dataclass
+from numbers import Integral
+from types import NoneType
+from typing import Any, get_args
 
 from fedreplay.errors import FedreplayError
 
@@ -12,7 +15,7 @@ def locate(kind: str, node: Mapping[str, Any]) -> Callable[..., Any]:
     """The class or function that a node names."""
     target = str(node.get("_target_"))
     try:
-        found = pkgutil.resolve_name(target)
+        found = _resolve(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise FedreplayError(f"{kind}._target_={target} cannot be loaded: {error}") from error
     if not callable(found):
@@ -20,14 +23,45 @@ def locate(kind: str, node: Mapping[str, Any]) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
+def _resolve(target: str) -> Any:
+    """An attribute comes before a module of its name, as `torchvision.models.alexnet` needs."""
+    home, _, name = target.rpartition(".")
+    if home and hasattr(parent := pkgutil.resolve_name(home), name):
+        return getattr(parent, name)
+    return pkgutil.resolve_name(target)
+
+
 def parameters(kind: str, node: Mapping[str, Any]) -> list[str]:
     return list(inspect.signature(locate(kind, node)).parameters)
+
+
+def offered(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
+    """The offers that the node's target gets: those that it names, unless the node has that key,
+    or the parameter is plainly meant for another kind of value, as `robust=False` is."""
+    named = inspect.signature(locate(kind, node)).parameters
+    return {
+        name: offers[name]
+        for name, parameter in named.items()
+        if name in offers and name not in node and _suits(offers[name], parameter)
+    }
+
+
+def _suits(offer: Any, parameter: inspect.Parameter) -> bool:
+    if parameter.default is not None and parameter.default is not parameter.empty:
+        return _kind(parameter.default) is _kind(offer)
+    annotated = set(get_args(parameter.annotation) or [parameter.annotation]) - {NoneType}
+    return not (is_dataclass(offer) and annotated <= {bool, int, float, str})
+
+
+def _kind(value: Any) -> type:
+    kinds = (bool, str, Integral, Mapping, Collection)
+    return next((kind for kind in kinds if isinstance(value, kind)), type(value))
 
 
 def build(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> Any:
     """Call the node's target with the node's other keys, and with the offers that it names."""
     target = locate(kind, node)
-    arguments = {name: offers[name] for name in parameters(kind, node) if name in offers}
+    arguments = offered(kind, node, offers)
     arguments |= {key: value for key, value in node.items() if key != "_target_"}
     try:
         inspect.signature(target).bind(**arguments)
