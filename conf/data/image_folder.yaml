@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - override /partition: natural
+  - override /partition: auto
 
 data:
   name: image_folder

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -166,6 +167,19 @@ def test_each_release_loads_and_a_larger_one_is_subsampled_and_labelled(
         ("covid_xray", False, True) if release == "first" else ("covid_xray_later", True, False)
     )
     assert (dataset.name, "not the paper's" in dataset.note, same_images) == expected
+
+
+@pytest.mark.parametrize("data", [FOLDER, XRAY])
+def test_with_a_split_seed_all_seeds_hold_out_that_seeds_images(tmp_path, monkeypatch, data):
+    monkeypatch.setattr(xray, "PAPER_COUNTS", (20, 20, 20))
+    for name in LAYOUTS["first"][1]:
+        fill(tmp_path / name, 30)
+
+    def held_out(split_seed, seed):
+        dataset = load_dataset(replace(data, split_seed=split_seed), tmp_path, seed)
+        return contents(dataset.test), contents(dataset.validation)
+
+    assert held_out(0, 1) == held_out(0, 2) == held_out(None, 0) != held_out(None, 1)
 
 
 def test_missing_xrays_are_announced_by_size_and_a_failure_offers_the_stand_in(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedreplay.data.dataset import Dataset, Samples
-from fedreplay.data.partitions import partition
+from fedreplay.data.partitions import partition, resolved
 from fedreplay.data.splits import related, stratified_split
 from fedreplay.errors import FedreplayError
 from fedreplay.settings import PartitionSettings
@@ -73,6 +73,23 @@ def test_a_partition_follows_its_seed():
 def test_more_clients_than_samples_is_refused():
     with pytest.raises(FedreplayError, match="clients=4 needs 4 training samples"):
         split([0, 1, 0], 4, "iid")
+
+
+def test_natural_without_owners_is_refused():
+    with pytest.raises(FedreplayError, match="partition=natural needs a folder for each client"):
+        split(LABELS, 4, "natural")
+
+
+@pytest.mark.parametrize(
+    ("owners", "name", "sizes"),
+    [(None, "iid", [10, 10]), (np.arange(20) // 15, "natural", [15, 5])],
+)
+def test_auto_is_natural_where_the_data_has_owners_and_else_iid(owners, name, sizes):
+    samples = Samples(torch.zeros(20, 1, 1, 1), torch.arange(20) % 2)
+    dataset = Dataset("toy", (), samples, samples, samples, owners=owners)
+    auto = PartitionSettings("auto")
+    assert resolved(auto, dataset) == PartitionSettings(name)
+    assert [len(rows) for rows in partition(dataset, 2, auto, 0)] == sizes
 
 
 def test_a_split_is_stratified():

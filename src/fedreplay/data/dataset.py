@@ -29,6 +29,7 @@ class DataSettings:
     test_share: float = within(0.2, 0.01, 0.5)
     validation_share: float = within(0.1, 0.01, 0.3)
     public_share: float = within(0.0, 0, 0.15)
+    split_seed: int | None = within(None, 0, 2**32 - 1)  # None is the run's seed
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Dataset:
     owners: Rows | None = None  # the client of each training sample, where the source says
     note: str = ""
     fingerprint: str = ""  # of the source, before any seed split it
+    found: str = ""  # for the console alone, since it names the user's folders
 
     @property
     def shape(self) -> tuple[int, ...]:

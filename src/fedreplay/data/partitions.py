@@ -1,6 +1,6 @@
 """Which client holds which training samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,15 +14,28 @@ DEFAULT_CLIENTS = 10
 
 @dataclass
 class PartitionSettings:
-    name: str = one_of("iid", "iid", "replicated", "dirichlet", "shards", "natural")
+    name: str = one_of("iid", "iid", "replicated", "dirichlet", "shards", "natural", "auto")
     alpha: float = positive(0.5)
     size_sigma: float = within(0.0, 0, 10)
+
+
+def resolved(settings: PartitionSettings, dataset: Dataset) -> PartitionSettings:
+    """The partition that runs: `auto` is natural where the data has owners, and else iid."""
+    if settings.name == "auto":
+        return replace(settings, name="iid" if dataset.owners is None else "natural")
+    if settings.name == "natural" and dataset.owners is None:
+        raise FedreplayError(
+            f"partition=natural needs a folder for each client, and this {dataset.name} has none; "
+            "use partition=iid, or data=image_folder with <client>/<class>/<image>"
+        )
+    return settings
 
 
 def partition(
     dataset: Dataset, clients: int | None, settings: PartitionSettings, seed: int
 ) -> list[Rows]:
     """Each client's rows. No client is empty, and only `replicated` repeats a row."""
+    settings = resolved(settings, dataset)
     if settings.name == "natural" and dataset.owners is not None:
         folders = int(dataset.owners.max()) + 1
         if clients not in (None, folders):

@@ -18,7 +18,8 @@ from fedreplay.randomness import generator
 
 
 def load_dataset(data: DataSettings, data_dir: str | Path, seed: int) -> Dataset:
-    dataset = _load(data, Path(data_dir).expanduser(), seed)
+    split_seed = seed if data.split_seed is None else data.split_seed
+    dataset = _load(data, Path(data_dir).expanduser(), split_seed)
     if data.public_share and dataset.public is None:
         labels = dataset.train.labels.numpy()
         public, rest = stratified_split(labels, [data.public_share], generator(seed, "public"))
