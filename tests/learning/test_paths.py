@@ -194,10 +194,23 @@ def test_each_epoch_visits_each_sample_once_in_a_new_order():
 def test_short_and_lone_batches_train_with_batch_norm(factory, sizes, tracked):
     model = made(factory)
     updates, _ = train(model, sizes, "auto")
-    counter = next(name for name in model.state_dict() if name.endswith("tracked"))
+    *_, counter = (name for name in model.state_dict() if name.endswith("tracked"))
     first = next(iter(model.state_dict()))
     assert [update.weights[counter].item() for update in updates] == tracked
     assert not any(torch.equal(u.weights[first], model.state_dict()[first]) for u in updates)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("path", ["plain", "fused", "lockstep"])
+def test_one_sample_uses_running_statistics_only_where_pytorch_has_no_answer(path, device):
+    model = made(lambda: normed()[:-2].append(nn.Linear(6, 4)))
+    (ours, _), used = train(model, [1, 3], path, device, workers=1)
+    model[9].eval()  # the dense layer's norm, which gets one value a channel
+    scores = model((SAMPLES.images[:1].double() - 128) / 64)
+    F.cross_entropy(scores, SAMPLES.labels[:1]).backward()
+    torch.optim.SGD(model.parameters(), 0.02).step()
+    assert used == {path}
+    assert_same(ours.weights, dict(model.state_dict()))
 
 
 @pytest.mark.parametrize("device", DEVICES)

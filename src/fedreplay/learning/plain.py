@@ -19,6 +19,7 @@ from fedreplay.learning.local import (
     sgd_step,
     training_mode,
 )
+from fedreplay.learning.norms import lone_sample
 from fedreplay.learning.weights import Weights, weights_of
 from fedreplay.learning.workers import Workers
 from fedreplay.models.probing import measure
@@ -76,7 +77,8 @@ def train_plain(
     model.load_state_dict(weights)
     velocities = [torch.zeros_like(p) for p in parameters if training.momentum]
     anchors = [p.detach().clone() for p in parameters if training.proximal]
-    masks, losses, frozen = Masks(training.seed, round, task.client), [], None
+    masks, losses = Masks(training.seed, round, task.client), []
+    training_mode(model, training.freeze_norm)
     schedule = batches(task, round, training)
     rows = torch.from_numpy(schedule[schedule >= 0])
     labels = (samples.labels[rows] + task.label_shift) % training.classes
@@ -90,12 +92,10 @@ def train_plain(
             *(t.to(device).split(sizes) for t in (rows, labels)), strict=True
         ):
             workers.check()
-            # One sample has no batch statistics, so it is normalized by the running ones.
-            if frozen != (frozen := training.freeze_norm or len(batch) == 1):
-                training_mode(model, frozen)
             x = replica.arrange(samples.inputs(batch, replica.dtype))
             dropout = KeyedDropout(masks) if replica.has_dropout else nullcontext()
-            with arithmetic(training.precision, device), dropout:
+            norms = lone_sample(model) if len(batch) == 1 else nullcontext()
+            with arithmetic(training.precision, device), dropout, norms:
                 scores = model(x)
             loss = F.cross_entropy(scores.to(replica.dtype), targets, reduction="none")
             gradients = torch.autograd.grad(loss.mean(), parameters, materialize_grads=True)

@@ -48,6 +48,11 @@ def _flat(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.view(-1)
 
 
+def _values_a_channel(x: Tensor, real: Tensor) -> Tensor:
+    """For each client. One value has no statistics, so the running ones normalize it."""
+    return real.sum(dim=1) * x.shape[3:].numel()
+
+
 @dataclass(frozen=True)
 class Linear:
     weight: str
@@ -89,18 +94,17 @@ class Norm:
     def _ignoring_padding(self, x: Tensor, step: Step, real: Tensor) -> Tensor:
         running_mean, running_variance = step.weights[self.mean], step.weights[self.variance]
         values = x.reshape(*x.shape[:3], -1).to(running_mean.dtype)
-        samples = real.sum(dim=1, keepdim=True)
-        count = samples * values.shape[3]
+        count = _values_a_channel(x, real)[:, None]
         mean = (values.sum(dim=3) * real[..., None]).sum(dim=1) / count
         squares = (values - mean[:, None, :, None]).square().sum(dim=3)
         variance = (squares * real[..., None]).sum(dim=1) / count
         scale, shift = self.affine(
-            torch.where(samples > 1, mean, running_mean),
-            torch.where(samples > 1, variance, running_variance),
+            torch.where(count > 1, mean, running_mean),
+            torch.where(count > 1, variance, running_variance),
             step,
         )
         with torch.no_grad():
-            rate = (samples > 1).to(mean.dtype) * self.momentum
+            rate = (count > 1).to(mean.dtype) * self.momentum
             running_mean.lerp_(mean, rate)
             running_variance.lerp_(variance * count / (count - 1).clamp(min=1), rate)
         return (values * scale[:, None, :, None] + shift[:, None, :, None]).reshape(x.shape)
@@ -113,7 +117,8 @@ class Counter:
     name: str
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
-        step.weights[self.name].add_(1 if step.real is None else step.real.sum(dim=1) > 1)
+        tracked = 1 if step.real is None else _values_a_channel(x, step.real) > 1
+        step.weights[self.name].add_(tracked)
         return x
 
 
