@@ -1,83 +1,29 @@
-"""Users' own image folders, and the X-rays in each release's layout."""
+"""Decoding, at any bit depth."""
 
-import itertools
-import sys
-import types
+import struct
+import zlib
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 
-from fedreplay.data import images, xray
-from fedreplay.data.partitions import partition
+from fedreplay.data import images
+from fedreplay.data.files import image_files
 from fedreplay.data.sources import load_dataset
 from fedreplay.errors import FedreplayError
-from fedreplay.settings import DataSettings, PartitionSettings
+from fedreplay.settings import DataSettings
+from tests.data.pictures import fill
 
-FOLDER, XRAY = (
-    DataSettings("image_folder", side=8),
-    DataSettings("covid_xray", side=8, public_share=0.05),
-)
-_SEEDS = itertools.count()
+FOLDER = DataSettings("image_folder", side=8)
+PIXELS = np.random.default_rng(0).integers(256, size=(20, 12, 12))
 
 
-def fill(folder, count=10, name="{}.png", mode="L", side=12):
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
-        pixels = np.random.default_rng(next(_SEEDS)).integers(1, 256, (side, side), dtype=np.uint8)
-        Image.fromarray(pixels).convert(mode).save(folder / name.format(number))
-
-
-def sides(dataset):
-    return [
-        side for side in (dataset.train, dataset.validation, dataset.test, dataset.public) if side
-    ]
-
-
-def contents(side):
-    return {image.numpy().tobytes() for image in side.images}
-
-
-def test_a_folder_a_class_with_mixed_files(tmp_path):
-    fill(tmp_path / "Cats", name="{}.JPG", mode="RGB", side=30)
-    fill(tmp_path / "dogs", name="{}.Png", mode="P")
-    for stray in (
-        "notes.txt",
-        "dogs/Thumbs.db",
-        "dogs/._0.png",
-        "__MACOSX/dogs/0.png",
-        "dogs/.ipynb_checkpoints/0.png",
-    ):
-        (tmp_path / stray).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / stray).write_text("not an image")
-    dataset = load_dataset(FOLDER, tmp_path, 0)
-    assert (dataset.classes, dataset.shape) == (("cats", "dogs"), (1, 8, 8))
-    assert list(map(len, sides(dataset))) == [14, 2, 4]
-    Image.new("RGB", (9, 7), "red").save(tmp_path / "dogs/red.bmp")
-    assert load_dataset(FOLDER, tmp_path, 0).shape == (3, 8, 8)
-
-
-def test_a_folder_a_client_makes_those_clients(tmp_path):
-    for folder, count in {"north/CAT": 10, "north/dog": 10, "south/cat": 20}.items():
-        fill(tmp_path / folder, count)
-    dataset = load_dataset(FOLDER, tmp_path, 0)
-    north, south = partition(dataset, None, PartitionSettings("natural"), 0)
-    assert dataset.classes == ("cat", "dog")
-    assert [set(dataset.train.labels[rows].tolist()) for rows in (north, south)] == [{0, 1}, {0}]
-    with pytest.raises(FedreplayError, match="2 client folders"):
-        partition(dataset, 5, PartitionSettings("natural"), 0)
-
-
-def test_folders_train_and_test_are_a_split_and_a_copy_does_not_leak(tmp_path):
-    for folder, count in {"Train/a": 20, "Train/b": 20, "test/a": 3, "test/b": 3}.items():
-        fill(tmp_path / folder, count)
-    (tmp_path / "Train/a/copy.png").write_bytes((tmp_path / "test/a/0.png").read_bytes())
-    dataset = load_dataset(FOLDER, tmp_path, 0)
-    assert list(map(len, sides(dataset))) == [36, 4, 6]
-    assert dataset.owners is None
-    assert not contents(dataset.train) & contents(dataset.test)
+def read(folder, arrays, suffix=".tif", **settings):
+    folder.mkdir(exist_ok=True)
+    for number, array in enumerate(arrays):
+        Image.fromarray(array).save(folder / f"{number:02}{suffix}")
+    return images.read_images(image_files(folder), replace(FOLDER, **settings))
 
 
 def test_every_way_of_saving_a_picture_decodes_alike(tmp_path):
@@ -87,9 +33,11 @@ def test_every_way_of_saving_a_picture_decodes_alike(tmp_path):
     for mode in ("RGB", "RGBA", "LA", "P"):
         gray.convert(mode).save(tmp_path / f"{mode}.png")
     Image.fromarray(pixels.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    negative = Image.fromarray(~pixels * np.uint16(257))
+    negative.save(tmp_path / "white_is_zero.tiff", tiffinfo={262: 0})
     gray.rotate(90).save(tmp_path / "turned.png", exif=turned)
     gray.convert("CMYK").save(tmp_path / "print.tiff")
-    assert (images.decode_all(images.image_files(tmp_path), 8) == pixels).all()
+    assert (images.decode_all(image_files(tmp_path), 8) == pixels).all()
 
 
 def test_the_cache_is_used_and_notices_a_changed_file(tmp_path, monkeypatch):
@@ -97,23 +45,15 @@ def test_the_cache_is_used_and_notices_a_changed_file(tmp_path, monkeypatch):
     fill(tmp_path / "b")
     first = load_dataset(FOLDER, tmp_path, 0).fingerprint
     with monkeypatch.context() as patch:
-        patch.setattr(images, "decode", None)
+        patch.setattr(images, "_opened", None)
         assert load_dataset(FOLDER, tmp_path, 1).fingerprint == first
     fill(tmp_path / "a", 1)
     assert load_dataset(FOLDER, tmp_path, 0).fingerprint != first
 
 
-def test_colour_images_come_out_of_the_cache_as_they_went_in(tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
-    for number, image in enumerate(pixels):
-        Image.fromarray(image).save(tmp_path / f"{number}.png")
-    for _ in ("decoded", "cached"):
-        found = images.decode_all(images.image_files(tmp_path), 8)
-        assert (found == pixels.transpose(0, 3, 1, 2)).all()
-
-
 def test_an_unreadable_or_enormous_image_is_named(tmp_path):
     fill(tmp_path / "a")
+    fill(tmp_path / "b")
     (tmp_path / "a/3.png").write_bytes((tmp_path / "a/3.png").read_bytes()[:60])
     with pytest.raises(FedreplayError, match=r"3\.png cannot be read"):
         load_dataset(FOLDER, tmp_path, 0)
@@ -122,132 +62,89 @@ def test_an_unreadable_or_enormous_image_is_named(tmp_path):
         load_dataset(FOLDER, tmp_path, 0)
 
 
-LAYOUTS = {
-    "first": ("COVID-19 Radiography Database", ["COVID-19", "NORMAL", "Viral Pneumonia"], ""),
-    "third": ("COVID-19 Radiography Database", ["COVID", "NORMAL", "Viral Pneumonia"], ""),
-    "fourth": (
-        "COVID-19_Radiography_Dataset",
-        ["COVID", "Normal", "Viral Pneumonia", "Lung_Opacity"],
-        "",
-    ),
-    "fifth": (
-        "archive/COVID-19_Radiography_Dataset",
-        ["COVID", "Normal", "Viral Pneumonia", "Lung_Opacity"],
-        "images",
-    ),
-}
-
-
-@pytest.mark.parametrize("release", LAYOUTS)
-def test_each_release_loads_and_a_larger_one_is_subsampled_and_labelled(
-    tmp_path, monkeypatch, release
-):
-    monkeypatch.setattr(xray, "PAPER_COUNTS", (10, 20, 20))
-    root, classes, inner = LAYOUTS[release]
-    for name, count in zip(
-        classes, (10, 20, 20) if release == "first" else (25,) * 4, strict=False
-    ):
-        fill(tmp_path / root / name / inner, count, mode="RGB" if count % 20 else "L")
-        if inner:
-            (tmp_path / root / name / "masks").mkdir()
-            Image.new("L", (12, 12)).save(tmp_path / root / name / "masks/0.png")
-    (tmp_path / root / "COVID.metadata.xlsx").write_text("a spreadsheet")
-    dataset, other = (load_dataset(XRAY, tmp_path, seed) for seed in (0, 1))
-    assert sum(side.labels.bincount(minlength=3) for side in sides(dataset)).tolist() == [
-        10,
-        20,
-        20,
-    ]
-    assert dataset.shape == (1, 8, 8)
-    assert all(image.any() for side in sides(dataset) for image in side.images)
-    same_images = set().union(*map(contents, sides(dataset))) == set().union(
-        *map(contents, sides(other))
-    )
-    expected = (
-        ("covid_xray", False, True) if release == "first" else ("covid_xray_later", True, False)
-    )
-    assert (dataset.name, "not the paper's" in dataset.note, same_images) == expected
-
-
-@pytest.mark.parametrize("data", [FOLDER, XRAY])
-def test_with_a_split_seed_all_seeds_hold_out_that_seeds_images(tmp_path, monkeypatch, data):
-    monkeypatch.setattr(xray, "PAPER_COUNTS", (20, 20, 20))
-    for name in LAYOUTS["first"][1]:
-        fill(tmp_path / name, 30)
-
-    def held_out(split_seed, seed):
-        dataset = load_dataset(replace(data, split_seed=split_seed), tmp_path, seed)
-        return contents(dataset.test), contents(dataset.validation)
-
-    assert held_out(0, 1) == held_out(0, 2) == held_out(None, 0) != held_out(None, 1)
-
-
-def test_missing_xrays_are_announced_by_size_and_a_failure_offers_the_stand_in(
-    tmp_path, monkeypatch
-):
-    said = []
-
-    def download(name):
-        assert "800 MB" in said[0]
-        raise ConnectionError
-
-    monkeypatch.setattr(xray.log, "info", lambda text, *_: said.append(text))
-    monkeypatch.setitem(sys.modules, "kagglehub", types.SimpleNamespace(dataset_download=download))
-    with pytest.raises(FedreplayError, match="DATA=mnist5k"):
-        load_dataset(XRAY, tmp_path, 0)
-
-
 @pytest.mark.parametrize(
-    "saved_as", [{}, {"sep": ";", "encoding": "utf-8-sig", "lineterminator": "\r\n"}]
+    ("values", "suffix", "pixel_range"),
+    [
+        ((PIXELS * 16).astype(np.uint16), ".png", (0, 4095)),
+        (np.rint(PIXELS * 4095 / 255).astype(np.uint16), ".png", (0, 4095)),
+        ((PIXELS * 4).astype(">u2"), ".tif", (0, 1023)),
+        ((PIXELS * 257).astype(np.uint16), ".png", (0, 65535)),
+        (PIXELS.astype(np.uint16), ".png", (0, 255)),
+        ((PIXELS / 255).astype(np.float32), ".tif", (0, 1)),
+        ((PIXELS / 127.5 - 1).astype(np.float32), ".tif", (-1, 1)),
+        (PIXELS.astype(np.float32), ".tif", (0, 255)),
+        ((PIXELS * 16 - 1024).astype(np.int32), ".tif", (-1024, 3071)),
+        ((PIXELS * 256 - 32768).astype(np.int32), ".tif", (-32768, 32767)),
+        ((PIXELS + 30000).astype(np.uint16), ".png", (30000, 30255)),
+        ((PIXELS / 2**20).astype(np.float32), ".tif", (0, 255 / 2**20)),
+    ],
 )
-def test_patients_stay_together(tmp_path, saved_as):
-    for name in LAYOUTS["first"][1]:
-        fill(tmp_path / name, 30)
-    paths = sorted(tmp_path.glob("*/*.png"))
-    files = [path.relative_to(tmp_path).as_posix() for path in paths]
-    table = pd.DataFrame({"file": files, "patient": np.arange(90) // 3})
-    table.to_csv(tmp_path / "provenance.csv", index=False, **saved_as)
-    assert_no_patient_on_two_sides(load_dataset(XRAY, tmp_path, 0), paths, table["patient"], 8)
+def test_deep_images_give_the_8_bit_sets_pixels(tmp_path, values, suffix, pixel_range):
+    deep = read(tmp_path / "deep", values, suffix)
+    assert np.array_equal(deep.pixels, read(tmp_path / "plain", PIXELS.astype(np.uint8)).pixels)
+    assert deep.pixel_range == pixel_range
 
 
-def test_provenance_is_read_however_its_names_are_spelt(tmp_path):
-    for name in LAYOUTS["first"][1]:
-        fill(tmp_path / name, 30)
-    paths = [
-        path.rename(path.with_name(f"Zoe\u0308 {path.name}"))  # as macOS spells it
-        for path in sorted(tmp_path.glob("*/*.png"))
-    ]
-    rows = [
-        f"{path.relative_to(tmp_path)}, NA, {index // 3}".replace("e\u0308", "ë")
-        for index, path in enumerate(paths)
-    ]
-    (tmp_path / "provenance.csv").write_text("\n".join(["File, Patient, Duplicate Group", *rows]))
-    assert_no_patient_on_two_sides(load_dataset(XRAY, tmp_path, 0), paths, np.arange(90) // 3, 8)
-    (tmp_path / "provenance.csv").write_text("")
-    with pytest.raises(FedreplayError, match="is not CSV"):
-        load_dataset(XRAY, tmp_path, 0)
+def test_a_host_with_darker_images_scales_them_as_the_others_do(tmp_path):
+    twelve_bits = (PIXELS * 16).astype(np.uint16)
+    dark, very_dark = twelve_bits[:4] // 2, twelve_bits[:4] // 8
+    among_others = read(tmp_path / "all", [*dark, *very_dark, *twelve_bits]).pixels
+    assert np.array_equal(read(tmp_path / "dark", dark).pixels, among_others[:4])
+    assert read(tmp_path / "very_dark", very_dark).pixel_range == (0, 1023)
+    stated = images.read_images(
+        image_files(tmp_path / "very_dark"), replace(FOLDER, pixel_range=[0, 4095])
+    )
+    assert np.array_equal(stated.pixels, among_others[4:8])
 
 
-def test_the_real_xrays_split_by_patient_and_say_what_they_are(real_data):
-    root = real_data / "covid-radiography"
-    if not (root / "provenance.csv").exists():
-        pytest.skip("needs X-rays with a provenance.csv")
-    table = pd.read_csv(root / "provenance.csv")
-    for seed in (0, 1):
-        dataset = load_dataset(
-            DataSettings("covid_xray", side=32, public_share=0.05), real_data, seed
-        )
-        shares = [len(side) / 2905 for side in sides(dataset)]
-        assert shares == pytest.approx([0.65, 0.1, 0.2, 0.05], abs=0.005)
-        for key in (table["patient"], table["duplicate_group"]):
-            assert_no_patient_on_two_sides(
-                dataset, [root / file for file in table["file"]], key, 32
-            )
-    assert "183 of the 219" in dataset.note
+def test_one_hot_pixel_does_not_black_out_the_rest(tmp_path):
+    values = (PIXELS * 16).astype(np.uint16)
+    values[0, 0, 0] = 65535
+    with pytest.raises(FedreplayError, match=r"19 of 20 would be nearly blank.*data\.pixel_range"):
+        read(tmp_path, values)
+    clipped = read(tmp_path, values, side=12, pixel_range=[0, 4095]).pixels[:, 0]
+    assert clipped[0, 0, 0] == 255
+    assert np.array_equal(clipped[1:], PIXELS[1:])
 
 
-def assert_no_patient_on_two_sides(dataset, paths, patients, side):
-    where = {image: index for index, each in enumerate(sides(dataset)) for image in contents(each)}
-    found = pd.Series([where[image.tobytes()] for image in images.decode_all(paths, side)])
-    assert found.groupby(patients).nunique().max() == 1
-    assert found.nunique() == 4
+def test_images_on_two_scales_are_refused(tmp_path):
+    mixed = [*(PIXELS[:10] / 255).astype(np.float32), *(PIXELS[10:] * 16).astype(np.uint16)]
+    with pytest.raises(FedreplayError, match=r"10 of 20 .* within 0 to 1\)"):
+        read(tmp_path, mixed)
+
+
+def test_values_that_are_not_numbers_are_refused(tmp_path):
+    with pytest.raises(FedreplayError, match=r"00\.tif cannot be read .*NaN"):
+        read(tmp_path, [np.full((8, 8), np.nan, np.float32)])
+
+
+@pytest.mark.parametrize("bounds", [[], [4095], [4095, 0], [0, np.inf]])
+def test_a_pixel_range_must_be_one(tmp_path, bounds):
+    with pytest.raises(FedreplayError, match="must be black's value, then white's"):
+        read(tmp_path, PIXELS.astype(np.uint8), pixel_range=bounds)
+
+
+def save_16_bit_colour(path, values):
+    """Pillow cannot write this."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", *values.shape[:2], 16, 2, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+def test_16_bit_colour_is_read_only_where_its_upper_bits_suffice(tmp_path):
+    colour, path = PIXELS[:3, :8, :8], tmp_path / "colour.png"
+    save_16_bit_colour(path, colour.transpose(1, 2, 0) * 257)
+    assert np.array_equal(images.read_images([path], FOLDER).pixels[0], colour)
+    save_16_bit_colour(path, colour.transpose(1, 2, 0) * 16)
+    with pytest.raises(FedreplayError, match=r"colour\.png has 16-bit channels"):
+        images.read_images([path], FOLDER)
+
+
+def test_the_further_frames_of_a_stack_are_not_dropped_in_silence(tmp_path):
+    first, *rest = (Image.fromarray(frame) for frame in PIXELS.astype(np.uint8))
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=rest)
+    (finding,) = images.read_images([tmp_path / "stack.tif"], FOLDER).findings
+    assert "all frames but the first" in finding
+    assert "stack.tif" in finding

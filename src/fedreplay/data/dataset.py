@@ -30,6 +30,8 @@ class DataSettings:
     validation_share: float = within(0.1, 0.01, 0.3)
     public_share: float = within(0.0, 0, 0.15)
     split_seed: int | None = within(None, 0, 2**32 - 1)  # None is the run's seed
+    layout: str | None = None  # what each level of an image folder is, such as class/group
+    pixel_range: list[float] | None = None  # black and white, in images of more than 8 bits
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Dataset:
     note: str = ""
     fingerprint: str = ""  # of the source, before any seed split it
     found: str = ""  # for the console alone, since it names the user's folders
+    pixel_range: tuple[float, float] | None = None  # what scaled its images of more than 8 bits
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,9 +86,10 @@ def digest(*arrays: NDArray[Any]) -> str:
     return total.hexdigest()
 
 
-def stamps(paths: Iterable[Path]) -> tuple[tuple[str, int, int], ...]:
+def stamps(paths: Iterable[Path]) -> tuple[tuple[str, int, int, int], ...]:
     """Changes whenever one of the files does, even if its old date is put back."""
-    return tuple((str(p.absolute()), (s := p.stat()).st_size, s.st_ctime_ns) for p in paths)
+    stats = ((path, path.stat()) for path in paths)
+    return tuple((str(path.absolute()), s.st_ino, s.st_size, s.st_ctime_ns) for path, s in stats)
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,7 @@
-"""A user's own images: a folder a class, a folder a client, or folders train and test."""
+"""A user's own images, whose folders give their classes, and perhaps their clients and split."""
 
-import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,47 +9,74 @@ import torch
 from numpy.typing import NDArray
 
 from fedreplay.data.dataset import Dataset, DataSettings, Rows, Samples, digest
-from fedreplay.data.images import content_keys, decode_all, image_files, subfolders, with_channels
+from fedreplay.data.files import images_among, walk
+from fedreplay.data.findings import counted, left_out, listed
+from fedreplay.data.images import content_keys, read_images, with_channels
+from fedreplay.data.layout import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Layout,
+    folded,
+    guessed_layout,
+    side_of,
+    stated_layout,
+)
 from fedreplay.data.splits import related, stratified_split
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
 
-DEFAULT_SIDE = 32
-SIDES = {"test": 0, "val": 1, "valid": 1, "validation": 1, "train": 2}
 SCALE = (127.5, 63.75)  # fixed, so that clients on different hosts normalize alike
+LEFT_OUT = -1  # in place of a side
 
 
-def load_image_folder(root: Path, data: DataSettings, seed: int) -> Dataset:
-    folders = _class_folders(root)
-    files = [(folder, path) for folder in folders for path in image_files(folder)]
-    names = [unicodedata.normalize("NFC", folder.name).lower() for folder, _ in files]
-    classes, labels = np.unique(names, return_inverse=True)
-    images = decode_all([path for _, path in files], data.side or DEFAULT_SIDE)
-    samples = as_samples(with_channels(images, data.colour), labels)
-    groups = related(content_keys(images))
-    parents = [folder.parent.name for folder, _ in files]
-    owners = None
-    if "train" in (lowered := {parent.lower() for parent in parents}) and lowered <= set(SIDES):
-        sides = np.array([SIDES[parent.lower()] for parent in parents])
-        test, validation, train = _given_split(sides, labels, groups, data, seed)
-    else:
-        shares = [data.test_share, data.validation_share]
-        test, validation, train = stratified_split(labels, shares, generator(seed, "split"), groups)
-        if len(set(parents)) > 1:
-            owners = np.unique(np.array(parents)[train], return_inverse=True)[1]
-    if not (len(test) and len(validation) and len(train)):
-        raise FedreplayError(
-            f"{root} has too few different images to split; add some to each class"
+@dataclass(frozen=True)
+class Catalogue:
+    """The images, and each one's folder in each role. A role that the layout lacks is empty."""
+
+    root: Path
+    layout: Layout
+    paths: list[Path]
+    classes: list[str]
+    clients: list[str]
+    splits: list[str]
+    groups: list[str]
+    findings: list[str]
+
+    def refusal(self, problem: str) -> FedreplayError:
+        return FedreplayError(
+            f"{self.root}, read as {self.layout}, {problem}. {self.layout.advice()}"
         )
+
+
+def load_image_folder(root: Path, data: DataSettings, seed: int, min_classes: int) -> Dataset:
+    catalogue = _catalogue(root, data.layout)
+    classes, labels = np.unique(catalogue.classes, return_inverse=True)
+    if len(classes) < min_classes:
+        raise catalogue.refusal(f"has only the class {classes[0]}; give each class a folder")
+    images = read_images(catalogue.paths, data)
+    copies = related(content_keys(images.pixels))
+    groups = related(copies, catalogue.groups) if catalogue.groups else copies
+    clients = np.unique(catalogue.clients, return_inverse=True)[1]
+    given = np.array([side_of(name) for name in catalogue.splits] or [TRAIN] * len(labels))
+    given = _without_leaks(given, copies)
+    sides = _split(given, labels, groups, clients, data, seed)
+    _check_split(catalogue, sides)
+
+    samples = as_samples(with_channels(images.pixels, data.colour), labels)
+    train, validation, test = (np.flatnonzero(sides == side) for side in (TRAIN, VALIDATION, TEST))
+    findings = [*_findings(catalogue, given, sides, copies), *images.findings, *catalogue.findings]
     return Dataset(
         "image_folder",
         tuple(classes.tolist()),
         samples.take(train),
         samples.take(validation),
         samples.take(test),
-        owners=owners,
-        note=f"{len(files)} images from {root.resolve().name}.",
-        fingerprint=digest(images, labels, classes, np.unique(parents, return_inverse=True)[1]),
+        owners=np.unique(clients[train], return_inverse=True)[1] if len(clients) else None,
+        note=f"{len(labels)} images from a folder.",
+        fingerprint=digest(images.pixels, labels, classes, given, groups, clients),
+        found="\n".join(findings),
+        pixel_range=images.pixel_range,
     )
 
 
@@ -56,35 +84,103 @@ def as_samples(images: NDArray[np.uint8], labels: Rows) -> Samples:
     return Samples(torch.from_numpy(images), torch.from_numpy(labels).long(), *SCALE)
 
 
-def _class_folders(root: Path) -> list[Path]:
+def _catalogue(root: Path, stated: str | None) -> Catalogue:
     if not root.is_dir():
         raise FedreplayError(f"data_dir={root} is not a folder; point it at your images")
-    outer = subfolders(root)
-    shallow = [folder for folder in outer if image_files(folder)]
-    deep = [inner for folder in outer for inner in subfolders(folder) if image_files(inner)]
-    if (
-        not shallow and not deep and len(outer) == 1
-    ):  # an archive, unpacked into a folder of its own
-        return _class_folders(outer[0])
-    if shallow and deep:
+    files = list(walk(root))
+    places = {path: path.parts[len(root.parts) : -1] for path in images_among(files)}
+    if not places:
+        problem = f"{root} holds no images; point data_dir at a folder of <class>/<image>."
+        raise FedreplayError(" ".join([problem, *left_out(root, files, [])]))
+    layout = stated_layout(stated) if stated else guessed_layout(root, list(places.values()))
+    fitting = set(filter(layout.holds, set(places.values())))
+    if not fitting:
         raise FedreplayError(
-            f"{shallow[0]} holds images as a class does, but {deep[0].parent} holds folders of "
-            "them as a client does; use <class>/<image> or <client>/<class>/<image> throughout"
+            f"data.layout={layout} fits no image, such as {next(iter(places))}. {layout.advice()}"
         )
-    if not shallow and not deep:
-        raise FedreplayError(f"{root} holds no <class>/<image> and no <client>/<class>/<image>")
-    return shallow or deep
+    paths = [path for path, folders in places.items() if folders in fitting]
+    used = [places[path] for path in paths]
+    return Catalogue(
+        root,
+        layout,
+        paths,
+        classes=[folded(name) for name in layout.names("class", used)],
+        clients=layout.names("client", used),
+        splits=layout.names("split", used),
+        groups=layout.names("group", used),
+        findings=left_out(root, files, paths),
+    )
 
 
-def _given_split(
-    sides: Rows, labels: Rows, groups: Rows, data: DataSettings, seed: int
-) -> list[Rows]:
-    """Keep the user's split. A side that is not given comes out of the training images."""
-    first_side = np.full(groups.max() + 1, SIDES["train"])
-    np.minimum.at(first_side, groups, sides)
-    # A copy of a held-out image stays out of training.
-    given = [np.flatnonzero((sides == side) & (first_side[groups] == side)) for side in range(3)]
-    test, validation, train = given
-    shares = [0 if len(test) else data.test_share, 0 if len(validation) else data.validation_share]
-    drawn = stratified_split(labels[train], shares, generator(seed, "split"), groups[train])
-    return [np.r_[test, train[drawn[0]]], np.r_[validation, train[drawn[1]]], train[drawn[2]]]
+def _without_leaks(given: Rows, copies: Rows) -> Rows:
+    """An image that is on several sides stays on the first of test, validation and training."""
+    first = np.full(copies.max() + 1, TRAIN)
+    np.minimum.at(first, copies, given)
+    return np.where(given == first[copies], given, LEFT_OUT)
+
+
+def _split(
+    given: Rows, labels: Rows, groups: Rows, clients: Rows, data: DataSettings, seed: int
+) -> Rows:
+    """Each image's side. A side that is not given comes out of the training images."""
+    sides, pool = given.copy(), np.flatnonzero(given == TRAIN)
+    shares = [
+        0 if TEST in given else data.test_share,
+        0 if VALIDATION in given else data.validation_share,
+    ]
+    test, validation, _ = stratified_split(
+        labels[pool], shares, generator(seed, "split"), groups[pool]
+    )
+    sides[pool[test]], sides[pool[validation]] = TEST, VALIDATION
+    if len(clients):
+        # The draw must not decide how many clients there are.
+        for client in np.setdiff1d(clients[pool], clients[sides == TRAIN]):
+            first = pool[clients[pool] == client][0]
+            sides[pool[groups[pool] == groups[first]]] = TRAIN
+    return sides
+
+
+def _check_split(catalogue: Catalogue, sides: Rows) -> None:
+    if TRAIN not in sides:
+        raise catalogue.refusal("has no images to train on that are not also held out; add some")
+    train, validation, test = (
+        _on_side(catalogue.classes, sides, side) for side in (TRAIN, VALIDATION, TEST)
+    )
+    if untrained := set(catalogue.classes) - train:
+        unmatched = train - (test if untrained & test else validation)
+        also = f", and lacks held-out ones of {listed(sorted(unmatched))}" if unmatched else ""
+        raise catalogue.refusal(
+            f"has no training images of {listed(sorted(untrained))}{also}; "
+            "give a class the same name everywhere, and images of its own to train on"
+        )
+    if not (validation and test):
+        raise catalogue.refusal("has too few different images to split; add some to each class")
+
+
+def _on_side(names: Sequence[str], sides: Rows, side: int) -> set[str]:
+    return {names[row] for row in np.flatnonzero(sides == side).tolist()}
+
+
+def _findings(catalogue: Catalogue, given: Rows, sides: Rows, copies: Rows) -> Iterator[str]:
+    c = catalogue
+    yield f"Read {c.root} as {c.layout}. If that is wrong, {c.layout.advice()}."
+    yield f"Classes: {counted(c.classes)}."
+    if c.clients:
+        yield f"Client folders: {counted(c.clients)}."
+        if len(set(zip(c.clients, c.classes, strict=True))) == len(set(c.classes)):
+            yield "No two clients share a class. Check that the classes are not patients or groups."
+        if idle := set(c.clients) - _on_side(c.clients, sides, TRAIN):
+            yield f"Not clients, since they have no training images: {listed(sorted(idle))}."
+    if c.groups:
+        yield f"Groups, which no drawn split divides: {len(set(c.groups)):,}."
+    if c.splits:
+        yield f"Your split: {counted(c.splits)}."
+    held_out = {"validation": VALIDATION, "test": TEST}
+    if drawn := [name for name, side in held_out.items() if side not in given]:
+        yield f"The {' and '.join(drawn)} images are drawn by seed."
+    if untested := set(c.classes) - _on_side(c.classes, sides, TEST):
+        yield f"Classes without test images: {listed(sorted(untested))}."
+    if len(set(zip(copies, c.classes, strict=True))) > len(set(copies)):
+        yield "Some identical images are in more than one class."
+    if leaks := np.count_nonzero(sides == LEFT_OUT):
+        yield f"Left out copies of held-out images: {leaks:,}."

@@ -17,25 +17,29 @@ from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
 
 
-def load_dataset(data: DataSettings, data_dir: str | Path, seed: int) -> Dataset:
+def load_dataset(
+    data: DataSettings, data_dir: str | Path, seed: int, *, min_classes: int = 2
+) -> Dataset:
+    """Only a client on its own host, whose server knows the other classes, may have just one."""
+    if data.layout and data.name != "image_folder":
+        raise FedreplayError(f"data.layout is for image_folder, not {data.name}; leave it out")
+    if data.pixel_range and data.name not in ("image_folder", "covid_xray"):
+        raise FedreplayError(f"data.pixel_range cannot change {data.name}; leave it out")
     split_seed = seed if data.split_seed is None else data.split_seed
-    dataset = _load(data, Path(data_dir).expanduser(), split_seed)
+    dataset = _load(data, Path(data_dir).expanduser(), split_seed, min_classes)
     if data.public_share and dataset.public is None:
-        labels = dataset.train.labels.numpy()
-        public, rest = stratified_split(labels, [data.public_share], generator(seed, "public"))
-        dataset = replace(_train_on(dataset, rest), public=dataset.train.take(public) or None)
+        dataset = _with_public(dataset, data.public_share, seed)
     if data.train_samples and data.train_samples < len(dataset.train):
-        order = generator(seed, "train samples").permutation(len(dataset.train))
-        dataset = _train_on(dataset, np.sort(order[: data.train_samples]))
-    return dataset
+        dataset = _with_fewer(dataset, data.train_samples, seed)
+    return replace(dataset, found=f"{_sizes(dataset)}\n{dataset.found}".strip())
 
 
-def _load(data: DataSettings, data_dir: Path, seed: int) -> Dataset:
+def _load(data: DataSettings, data_dir: Path, seed: int, min_classes: int) -> Dataset:
     match data.name:
         case "covid_xray":
             return load_xray(data_dir, data, seed)
         case "image_folder":
-            return load_image_folder(data_dir, data, seed)
+            return load_image_folder(data_dir, data, seed, min_classes)
         case "mnist5k":
             dataset = load_mnist5k()
         case "cifar10":
@@ -63,8 +67,40 @@ def _fit(samples: Samples, data: DataSettings) -> Samples:
     return replace(samples, images=F.pad(images, borders) if margin else images)
 
 
+def _with_public(dataset: Dataset, share: float, seed: int) -> Dataset:
+    labels = dataset.train.labels.numpy()
+    public, rest = stratified_split(labels, [share], generator(seed, "public"))
+    kept = _one_of_each_owner(dataset, np.r_[rest, public])
+    public, rest = np.setdiff1d(public, kept), np.union1d(rest, kept)
+    return replace(_train_on(dataset, rest), public=dataset.train.take(public) or None)
+
+
+def _with_fewer(dataset: Dataset, count: int, seed: int) -> Dataset:
+    order = generator(seed, "train samples").permutation(len(dataset.train))
+    kept = _one_of_each_owner(dataset, order)
+    if count < len(kept):
+        raise FedreplayError(
+            f"data.train_samples={count} is less than the {len(kept)} client folders; raise it"
+        )
+    order = np.r_[kept, order[~np.isin(order, kept)]]
+    return _train_on(dataset, np.sort(order[:count]))
+
+
+def _one_of_each_owner(dataset: Dataset, rows: Rows) -> Rows:
+    """Each owner's first among these rows, which it keeps so as to stay a client."""
+    if dataset.owners is None:
+        return rows[:0]
+    return rows[np.unique(dataset.owners[rows], return_index=True)[1]]
+
+
 def _train_on(dataset: Dataset, rows: Rows) -> Dataset:
-    owners = dataset.owners
-    if owners is not None:
-        owners = np.unique(owners[rows], return_inverse=True)[1]
+    owners = None if dataset.owners is None else dataset.owners[rows]
     return replace(dataset, train=dataset.train.take(rows), owners=owners)
+
+
+def _sizes(dataset: Dataset) -> str:
+    public = f"{len(dataset.public):,} public, " if dataset.public else ""
+    return (
+        f"{dataset.name}: {len(dataset.classes)} classes; {len(dataset.train):,} training, {public}"
+        f"{len(dataset.validation):,} validation and {len(dataset.test):,} test images."
+    )

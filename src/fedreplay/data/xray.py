@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from filelock import FileLock
 
 from fedreplay.data.benchmarks import missing_data
 from fedreplay.data.dataset import Dataset, DataSettings, Rows, cache_folder, digest
-from fedreplay.data.folders import DEFAULT_SIDE, as_samples
-from fedreplay.data.images import content_keys, decode_all, image_files, subfolders, with_channels
+from fedreplay.data.files import image_files, subfolders, walk
+from fedreplay.data.findings import counted, left_out, listed
+from fedreplay.data.folders import as_samples
+from fedreplay.data.images import content_keys, read_images, with_channels
 from fedreplay.data.splits import related, stratified_split
 from fedreplay.errors import FedreplayError
 from fedreplay.randomness import generator
@@ -35,19 +38,44 @@ def load_xray(data_dir: Path, data: DataSettings, seed: int) -> Dataset:
     counts = tuple(map(len, releases[root]))
     paths = [path for files in releases[root] for path in files]
     labels = np.repeat(np.arange(len(CLASSES)), counts)
-    images = with_channels(decode_all(paths, data.side or DEFAULT_SIDE), bool(data.colour))
+    kept = _subsample(labels, seed)
+    unused = list(_left_out(root, list(releases), paths, len(kept)))
+    decoded = read_images(paths, data)
+    images = with_channels(decoded.pixels, bool(data.colour))
     keys, stand_ins = _provenance(root, paths)
     groups = related(content_keys(images), *keys)
 
-    kept = _subsample(labels, seed)
     shares = [data.test_share, data.validation_share, data.public_share]
     sides = stratified_split(labels[kept], shares, generator(seed, "split"), groups[kept])
     test, validation, public, train = (as_samples(images, labels).take(kept[s]) for s in sides)
     if not (len(test) and len(validation) and len(train)):
         raise FedreplayError(f"{root} has too few different images to split ({len(paths)})")
     name, note = _describe(counts, stand_ins)
-    fingerprint = digest(images, labels, groups)
-    return Dataset(name, CLASSES, train, validation, test, public or None, None, note, fingerprint)
+    read = f"Read {root}: {counted(CLASSES[label] for label in labels)}."
+    return Dataset(
+        name,
+        CLASSES,
+        train,
+        validation,
+        test,
+        public or None,
+        note=note,
+        fingerprint=digest(images, labels, groups),
+        found="\n".join([read, *decoded.findings, *unused]),
+        pixel_range=decoded.pixel_range,
+    )
+
+
+def _left_out(root: Path, releases: list[Path], paths: list[Path], kept: int) -> Iterator[str]:
+    if kept < len(paths):
+        yield f"Left out {len(paths) - kept:,} of them by seed, to match the paper's class counts."
+    classes = {path.parts[len(root.parts)] for path in paths}
+    files = [path for name in sorted(classes) for path in walk(root / name)]
+    yield from left_out(root, [*image_files(root), *files], paths)
+    if others := [folder.name for folder in subfolders(root) if folder.name not in classes]:
+        yield f"Left out the folders {listed(others)}; data=image_folder reads any classes."
+    if others := [str(release) for release in releases if release != root]:
+        yield f"Left out the X-rays in {listed(others)}; point data_dir there to use them."
 
 
 def _releases(folder: Path, depth: int) -> dict[Path, list[list[Path]]]:
