@@ -6,7 +6,7 @@ class FedreplayError(Exception):
 
 
 class DivergedError(FedreplayError):
-    """Training left the finite numbers."""
+    """Training left the finite numbers, or is well on its way."""
 
-    def __init__(self, round: int) -> None:
-        super().__init__(f"training diverged in round {round}: weights are not finite; lower lr")
+    def __init__(self, round: int, sign: str = "weights are not finite") -> None:
+        super().__init__(f"training diverged in round {round}: {sign}; lower lr")

@@ -1,5 +1,6 @@
 """Models, selectors and aggregators, made from their `_target_`."""
 
+import copy
 import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Mapping
@@ -29,10 +30,6 @@ def _resolve(target: str) -> Any:
     if home and hasattr(parent := pkgutil.resolve_name(home), name):
         return getattr(parent, name)
     return pkgutil.resolve_name(target)
-
-
-def parameters(kind: str, node: Mapping[str, Any]) -> list[str]:
-    return list(inspect.signature(locate(kind, node)).parameters)
 
 
 def offered(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,14 +64,4 @@ def build(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> Any:
         inspect.signature(target).bind(**arguments)
     except TypeError as error:
         raise FedreplayError(f"{kind} {node['_target_']}: {error}") from error
-    return target(**arguments)
-
-
-class Stateless:
-    """For a part that carries nothing from round to round, so that its runs can resume."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+    return target(**copy.deepcopy(arguments))  # so that it cannot change the run's settings

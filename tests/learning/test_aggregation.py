@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedreplay.errors import FedreplayError
 from fedreplay.learning import aggregation as agg
 from fedreplay.learning.local import Update
 from fedreplay.settings import FedadamSettings, FedavgmSettings, RobustSettings
@@ -33,6 +34,19 @@ def test_multi_krum_averages_all_but_the_faulty():
 
 def test_trimmed_mean_drops_a_quarter_from_each_end():
     assert result(agg.TrimmedMean(QUARTER), 0.5, 1.0, 2.0, 100.0) == [1.5]
+
+
+@pytest.mark.parametrize(("rule", "expected"), [(agg.TrimmedMean, 2.0), (agg.MultiKrum, 1.5)])
+def test_three_updates_are_trimmed_and_two_refused(rule, expected):
+    assert result(rule(QUARTER), 1.0, 90.0, 2.0) == [expected]
+    assert result(rule(RobustSettings(0)), 1.0, 90.0, 2.0) == [31.0]
+    with pytest.raises(FedreplayError, match="cannot trim"):
+        result(rule(QUARTER), 1.0, 90.0)
+
+
+def test_krum_ranks_past_an_infinity_that_all_share():
+    points = [(value, -np.inf) for value in (90.0, 1.0, 2.0, 2.5)]
+    assert result(agg.Krum(QUARTER), *points) == [2.0, -np.inf]
 
 
 def test_median_is_by_coordinate_and_halves_an_even_count():
@@ -90,7 +104,7 @@ def test_rules_agree_with_numpy_and_stay_within_the_updates(rows):
         np.average(points, 0, samples), abs=1e-9
     )
     assert agg.Median().aggregate({}, updates)["w"].tolist() == pytest.approx(np.median(points, 0))
-    for rule in (agg.TrimmedMean, agg.Krum, agg.MultiKrum):
+    for rule in (agg.TrimmedMean, agg.Krum, agg.MultiKrum) if len(rows) > 2 else (agg.Krum,):
         found = rule(QUARTER).aggregate({}, updates)["w"].numpy()
         assert ((points.min(0) - 1e-9 <= found) & (found <= points.max(0) + 1e-9)).all()
     assert [u.weights["w"].tolist() for u in updates] == points.tolist()

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from fedreplay.errors import FedreplayError
 from fedreplay.learning.local import Update
 from fedreplay.learning.weights import Weights
-from fedreplay.parts import Stateless
 from fedreplay.ranges import fraction, positive, within
 
 
@@ -33,8 +33,8 @@ class RobustSettings:
 
 
 class Aggregator(Protocol):
-    """May also have `state_dict` and `load_state_dict`, and `only_mean = True` if it uses nothing
-    of the updates but their weighted mean, which allows pooled rounds."""
+    """May also have `state_dict` and `load_state_dict`, `fewest_updates`, and `only_mean = True`
+    if it uses nothing of the updates but their weighted mean, which allows pooled rounds."""
 
     def aggregate(self, weights: Weights, updates: Sequence[Update]) -> Weights:
         """Return new weights, given the round's first ones and the updates, ordered by client."""
@@ -50,7 +50,7 @@ def weighted_mean(updates: Sequence[Update]) -> Weights:
     first = distinct[0]
     if len(distinct) == 1:
         return first
-    floats = [name for name, tensor in first.items() if tensor.is_floating_point()]
+    floats = [name for name, t in first.items() if t.is_floating_point() or t.is_complex()]
     sums = torch._foreach_mul([first[name] for name in floats], counts[id(first)] / total)
     for weights in distinct[1:]:
         torch._foreach_add_(sums, [weights[n] for n in floats], alpha=counts[id(weights)] / total)
@@ -65,13 +65,15 @@ def trimmed_mean(updates: Sequence[Update], trimmed: int) -> Weights:
     """Yin et al.: each coordinate's unweighted mean, without its `trimmed` highest and lowest."""
 
     def combine(name: str) -> Tensor:
-        values = torch.stack([update.weights[name] for update in updates])
-        middle = values.sort(dim=0).values[trimmed : len(values) - trimmed]
-        return (
-            middle.mean(0)
-            if values.is_floating_point()
-            else middle.double().mean(0).round().to(values)
-        )
+        return middle(torch.stack([update.weights[name] for update in updates]))
+
+    def middle(values: Tensor) -> Tensor:
+        if values.is_complex():
+            return torch.view_as_complex(middle(torch.view_as_real(values)))
+        kept = values.sort(dim=0).values[trimmed : len(values) - trimmed]
+        if values.is_floating_point():
+            return kept.mean(0)
+        return kept.double().mean(0).round().to(values)
 
     return {name: combine(name) for name in updates[0].weights}
 
@@ -82,25 +84,32 @@ def krum_ranking(updates: Sequence[Update], faulty: int) -> list[Update]:
     for name, tensor in updates[0].weights.items():
         if tensor.is_floating_point():
             points = torch.stack([update.weights[name].flatten() for update in updates])
-            exact = "donot_use_mm_for_euclid_dist"
-            squares += torch.cdist(points, points, compute_mode=exact).cpu().double().square()
+            distances = _distances(points)
+            if distances.isnan().any():  # from infinities that all share, such as a mask's
+                distances = _distances(points[:, (points != points[0]).any(dim=0)])
+            squares += distances.square()
     nearest = squares.sort(dim=1).values[:, 1 : 1 + max(1, len(updates) - faulty - 2)]
     return [updates[index] for index in nearest.sum(dim=1).argsort(stable=True).tolist()]
 
 
-class FedAvg(Stateless):
+def _distances(points: Tensor) -> Tensor:
+    points = points.to(torch.promote_types(points.dtype, torch.float32))
+    return torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").cpu().double()
+
+
+class FedAvg:
     only_mean = True
 
     def aggregate(self, weights: Weights, updates: Sequence[Update]) -> Weights:
         return weighted_mean(updates)
 
 
-class Median(Stateless):
+class Median:
     def aggregate(self, weights: Weights, updates: Sequence[Update]) -> Weights:
         return trimmed_mean(updates, (len(updates) - 1) // 2)
 
 
-class _Robust(Stateless):
+class _Robust:
     def __init__(self, robust: RobustSettings) -> None:
         self.share = robust.share
 
@@ -108,7 +117,20 @@ class _Robust(Stateless):
         return int(round(self.share * len(updates), 9))
 
 
-class TrimmedMean(_Robust):
+class _Trimming(_Robust):
+    """Drops at least one update, unless the share is 0. To tell which, it needs three."""
+
+    @property
+    def fewest_updates(self) -> int:
+        return 3 if self.share else 1
+
+    def faulty(self, updates: Sequence[Update]) -> int:
+        if len(updates) < self.fewest_updates:
+            raise FedreplayError(f"{type(self).__name__} cannot trim fewer than three updates")
+        return max(1, super().faulty(updates)) if self.share else 0
+
+
+class TrimmedMean(_Trimming):
     def aggregate(self, weights: Weights, updates: Sequence[Update]) -> Weights:
         return trimmed_mean(updates, self.faulty(updates))
 
@@ -118,7 +140,7 @@ class Krum(_Robust):
         return krum_ranking(updates, self.faulty(updates))[0].weights
 
 
-class MultiKrum(_Robust):
+class MultiKrum(_Trimming):
     def aggregate(self, weights: Weights, updates: Sequence[Update]) -> Weights:
         faulty = self.faulty(updates)
         return trimmed_mean(krum_ranking(updates, faulty)[: len(updates) - faulty], 0)
@@ -126,8 +148,6 @@ class MultiKrum(_Robust):
 
 class _ServerOptimizer:
     """Steps the parameters along the clients' mean change. Buffers are averaged, not stepped."""
-
-    only_mean = True
 
     def __init__(self, parameter_names: Collection[str]) -> None:
         self.parameter_names = parameter_names
@@ -147,15 +167,11 @@ class _ServerOptimizer:
         self.moments[key] = rate * before + addend
         return self.moments[key]
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.moments
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.moments = state
-
 
 class FedAvgM(_ServerOptimizer):
     """Hsu et al. (2019): server momentum."""
+
+    only_mean = True
 
     def __init__(self, parameter_names: Collection[str], fedavgm: FedavgmSettings) -> None:
         super().__init__(parameter_names)
@@ -167,6 +183,8 @@ class FedAvgM(_ServerOptimizer):
 
 class FedAdam(_ServerOptimizer):
     """Reddi et al. (2021): no bias correction, and a second moment from tau squared."""
+
+    only_mean = True
 
     def __init__(self, parameter_names: Collection[str], fedadam: FedadamSettings) -> None:
         super().__init__(parameter_names)

@@ -1,21 +1,25 @@
 """A round's second step: aggregate what came back, learn from it, and move the clock."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fedreplay.errors import DivergedError, FedreplayError
 from fedreplay.fleet.attacks import TAMPERING, tamper
 from fedreplay.fleet.hardware import Array
 from fedreplay.fleet.population import FREE_RIDE, HONEST
 from fedreplay.learning.local import Update
-from fedreplay.learning.weights import Weights, is_finite
+from fedreplay.learning.weights import Weights
 from fedreplay.randomness import generator
+from fedreplay.rounds.aggregating import aggregate, private_updates
 from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.planning import Plan
+from fedreplay.rounds.selector_metrics import selector_metrics
 from fedreplay.selection.protocol import RoundOutcome
 from fedreplay.selection.reward import reward
+
+log = logging.getLogger(__name__)
 
 Metrics = dict[str, float]
 
@@ -29,8 +33,11 @@ def finish_round(
     """Move `state` to the next round. The order of `trained` does not matter."""
     fleet, picked, work = state.fleet, plan.picked, plan.work
     delivered, updates = _collect(state, plan, trained)
-    if updates:
-        state.weights = _aggregate(state, updates)
+    enough = len(updates) >= state.abilities.fewest_updates
+    if updates and enough:
+        state.weights = aggregate(state, updates, picked[delivered])
+    elif updates:
+        _say_skipped(state, len(updates))
 
     start = time.perf_counter()
     abnormal = state.trust.update(picked, fleet.use(picked)) if state.trust else None
@@ -38,7 +45,9 @@ def finish_round(
     effort = (work.seconds / fleet.limits.deadline, work.costs / fleet.limits.max_cost)
     rewards = reward(trust[picked] * delivered, *effort, state.settings.reward)
     if len(picked):
-        state.selector.observe(_outcome(state, plan, delivered, updates, rewards, validate))
+        outcome = _outcome(state, plan, delivered, updates, rewards, validate)
+        with state.selecting("observe"):
+            state.selector.observe(outcome)
 
     honest = fleet.roles == HONEST
     metrics: Metrics = {
@@ -50,6 +59,8 @@ def finish_round(
         metrics["train_loss"] = sum(u.loss * u.samples for u in updates) / sum(
             u.samples for u in updates
         )
+    if state.weights and state.abilities.fewest_updates > 1:
+        metrics["round_skipped"] = float(not enough)
     if state.settings.fleet.limited:
         # One yardstick for all methods: the same reward, with true honesty in place of trust.
         scored = reward(honest[picked] & delivered, *effort, state.settings.reward)
@@ -58,8 +69,7 @@ def finish_round(
         metrics["misbehaving_picked"] = len(picked) - _count(honest[picked])
     if abnormal is not None:
         metrics |= {"trust_seconds": judged - start, **_detection(trust, honest, picked, abnormal)}
-    if hasattr(state.selector, "metrics"):
-        metrics |= state.selector.metrics()
+    metrics |= selector_metrics(state)
     state.picks[picked] += 1
     return metrics | _pay(state, plan)
 
@@ -84,20 +94,17 @@ def _collect(state: EdgeState, plan: Plan, trained: Sequence[Update]) -> tuple[A
     return delivered, updates
 
 
-def _aggregate(state: EdgeState, updates: list[Update]) -> Weights:
-    weights = state.aggregator.aggregate(state.weights, updates)
-    if not isinstance(weights, dict) or any(
-        getattr(weights.get(name), "shape", None) != old.shape
-        for name, old in state.weights.items()
-    ):
-        name = type(state.aggregator).__name__
-        raise FedreplayError(
-            f"aggregator {name} must return a tensor of the same shape for each weight"
+def _say_skipped(state: EdgeState, count: int) -> None:
+    if not state.has_skipped:
+        log.warning(
+            "aggregator %s needs %d updates and got %d in round %d. Such rounds leave the model as "
+            "it is, and count in the metric round_skipped; raise clients_per_round to have fewer",
+            type(state.aggregator).__name__,
+            state.abilities.fewest_updates,
+            count,
+            state.round,
         )
-    weights = {name: weights[name].to(old.dtype) for name, old in state.weights.items()}
-    if not is_finite(weights, state.weights):
-        raise DivergedError(state.round)
-    return weights
+    state.has_skipped = True
 
 
 def _outcome(
@@ -108,11 +115,12 @@ def _outcome(
     rewards: Array,
     validate: Callable[[Weights], float] | None,
 ) -> RoundOutcome:
-    finished, selector = plan.picked[delivered], state.selector
+    """It shares nothing with the round, so the selector may change or keep any of it."""
+    finished, abilities = plan.picked[delivered], state.abilities
     losses = np.zeros((2, len(finished)))
     if updates:
         losses[:] = [[u.loss for u in updates], [u.squared_loss for u in updates]]
-    wants_validation = getattr(selector, "wants_validation", False)
+    accuracy = validate(state.weights) if validate and abilities.wants_validation else None
     return RoundOutcome(
         round=state.round,
         picked=plan.picked.copy(),
@@ -120,9 +128,9 @@ def _outcome(
         losses=losses[0],
         squared_losses=losses[1],
         durations=plan.work.seconds[delivered],
-        updates=updates if getattr(selector, "wants_updates", False) else None,
-        validation_accuracy=validate(state.weights) if validate and wants_validation else None,
-        rewards=rewards,
+        updates=private_updates(updates, finished) if abilities.wants_updates else None,
+        validation_accuracy=accuracy,
+        rewards=rewards.copy(),
     )
 
 

@@ -64,7 +64,8 @@ def plan_round(state: EdgeState, poll: Poll | None = None, present: Array | None
             losses=losses,
         )
         rng = generator(settings.seed, "selection", state.index, state.round)
-        ids = state.selector.select(view, state.k, rng)
+        with state.selecting("select"):
+            ids = state.selector.select(view, state.k, rng)
         picked = checked_ids(ids, fleet.size, available, state.k, f"selector {name}")
     seconds, work = time.perf_counter() - start, fleet.work(picked)
     return Plan(picked, work, polls, _assignment(state, picked[work.on_time]), seconds)
@@ -75,8 +76,8 @@ def _assignment(state: EdgeState, on_time: Array) -> Assignment:
     if not state.weights:
         return Assignment(state.round, state.weights, ())
     roles = state.fleet.roles[on_time]
-    only_mean = getattr(state.aggregator, "only_mean", False) and not (
-        getattr(state.selector, "wants_updates", False)
+    only_mean = state.abilities.only_mean and not (
+        state.abilities.wants_updates
         or state.settings.evaluate_clients
         or np.isin(roles, TAMPERING).any()
     )

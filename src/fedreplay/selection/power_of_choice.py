@@ -3,7 +3,6 @@ Power-of-Choice Selection Strategies"."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -47,9 +46,3 @@ class CheapPowerOfChoice(PowerOfChoice):
 
     def observe(self, outcome: RoundOutcome) -> None:
         self.reported[outcome.finished] = outcome.losses
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"reported": self.reported}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.reported = state["reported"]

@@ -39,7 +39,7 @@ class RoundOutcome:
     losses: Array
     squared_losses: Array  # the mean square of the per-sample losses
     durations: Array
-    updates: Sequence[Update] | None  # for a selector with `wants_updates = True`
+    updates: Sequence[Update] | None  # copies, for a selector with `wants_updates = True`
     validation_accuracy: float | None  # for one with `wants_validation = True`
     rewards: Array
 

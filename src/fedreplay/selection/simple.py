@@ -1,16 +1,13 @@
 """Selectors that learn nothing."""
 
-from typing import Any
-
 import numpy as np
 
 from fedreplay.fleet.hardware import Array
-from fedreplay.parts import Stateless
 from fedreplay.selection.protocol import RoundOutcome, RoundView, top
 from fedreplay.selection.reward import RewardSettings, reward
 
 
-class Unobservant(Stateless):
+class Unobservant:
     def observe(self, outcome: RoundOutcome) -> None:
         pass
 
@@ -43,9 +40,3 @@ class RoundRobin(Unobservant):
         picked = np.roll(view.available, -np.searchsorted(view.available, self.next))[:k]
         self.next = int(picked[-1]) + 1
         return picked
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"next": self.next}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.next = state["next"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -78,9 +77,3 @@ class Trust:
         self.history[normal, :, self.recorded[normal] % s.history] = use[~abnormal]
         self.recorded[normal] += 1
         return abnormal
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"scores": self.scores, "recorded": self.recorded, "history": self.history}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fedreplay.data.dataset import Dataset, digest
 from fedreplay.data.partitions import partition
 from fedreplay.errors import FedreplayError
 from fedreplay.fleet.devices import Fleet
-from fedreplay.fleet.hardware import Array, Limits, Workload, reference_limits
+from fedreplay.fleet.hardware import Array, Workload, reference_limits
 from fedreplay.fleet.population import draw_population
 from fedreplay.learning.aggregation import Aggregator
 from fedreplay.learning.local import LocalTraining
@@ -24,6 +25,7 @@ from fedreplay.models.probing import measure
 from fedreplay.randomness import generator, seeded_globals
 from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.finishing import Metrics
+from fedreplay.rounds.part_state import PartState
 from fedreplay.selection.protocol import Selector
 from fedreplay.settings import Settings
 from fedreplay.simulation.federation import Federation
@@ -32,7 +34,8 @@ from fedreplay.simulation.pretraining import pretrain
 from fedreplay.validation import validate
 
 # cache(part, inputs, make) returns make(), or its earlier result for that code and inputs.
-Cache = Callable[[str, Any, Callable[[], dict[str, Any]]], dict[str, Any]]
+Make = Callable[[], dict[str, Any]]
+Cache = Callable[[str, Any, Make], dict[str, Any]]
 
 
 def assemble(
@@ -46,23 +49,23 @@ def assemble(
     """Parts that are not passed in are built from the settings. Each edge gets its own copies."""
     validate(settings)
     shards = partition(dataset, settings.clients, settings.partition, settings.seed)
-    s = replace(settings, clients=len(shards))
+    s = replace(copy.deepcopy(settings), clients=len(shards))  # a part may hold the original
     validate(s)
     workers = Workers(s.workers, s.device if s.train else "cpu")
     model = build_model(
         s.model if model is None else model, s.seed, dataset.shape, len(dataset.classes)
     )
     size = measure(model, dataset.shape, len(dataset.classes))
-    names = tuple(name for name, _ in model.named_parameters(remove_duplicate=False))
-    offers = {field.name: getattr(s, field.name) for field in fields(s)} | {
-        "parameter_names": names
-    }
-    selector = selector or _build_part("selector", s, offers, "select", "observe")
-    aggregator = aggregator or _build_part("aggregator", s, offers, "aggregate")
+    trained, untrained = _names(model)
+    # A part gets the seed and whole sections by naming them, but no key as common as `lr`.
+    sections = {name: value for name, value in vars(s).items() if is_dataclass(value)}
+    offers: dict[str, Any] = {**sections, "seed": s.seed, "parameter_names": trained}
+    selectors = _one_an_edge(selector, "selector", s, offers, "select", "observe")
+    aggregators = _one_an_edge(aggregator, "aggregator", s, offers, "aggregate")
 
     weights = weights_of(model) if s.train else {}
     if s.train and s.pretraining.epochs:
-        inputs = (s.model, s.pretraining, s.seed, s.data, dataset.fingerprint)
+        inputs: Any = (s.model, s.pretraining, s.seed, s.data, dataset.fingerprint)
         weights = cache(
             "model", inputs, lambda: pretrain(model, dataset, s.pretraining, s.seed, workers)
         )
@@ -71,15 +74,23 @@ def assemble(
     samples = np.array([len(rows) for rows in shards])
     workload = Workload(size.bytes, size.flops, s.local_epochs)
     limits = reference_limits(workload, samples, s.fleet, s.seed)
-    practice = (
-        _fit(selector, s, samples, workload, limits, cache) if hasattr(selector, "fit") else []
-    )
+    practice: list[Metrics] = []
+    if hasattr(selectors[0], "fit"):
+        arena = Arena(selectors[0], s, samples, workload, limits)
+        if selector is None:
+            world = (s.fleet, s.attack, s.trust, s.reward, s.seed, workload, digest(samples))
+            inputs = (s.selector, parts.offered("selector", s.selector, offers), world)
+            practice = _fit_once(selectors[0], arena, s.seed, partial(cache, "selector", inputs))
+        else:  # the settings do not describe it, so no cache could know it again
+            practice = _fit(selector, arena, s.seed)
+        selectors = _copies(selectors[0], s.edges)
     population = draw_population(samples, s.rounds, s.fleet, s.attack, s.seed)
     edges = []
     for index, members in enumerate(_members(s, len(shards))):
         fleet = Fleet(population.take(members), workload, limits, s.fleet, s.attack, s.seed, index)
-        own = copy.deepcopy((selector, aggregator)) if s.edges > 1 else (selector, aggregator)
-        edges.append(EdgeState(index, s, fleet, *own, weights, names, shards))
+        own = (selectors[index], aggregators[index])
+        edges.append(EdgeState(index, s, fleet, *own, weights, trained, shards, untrained))
+        _check_cohort(edges[-1])
     return Federation(s, dataset, model, edges, workers, practice)
 
 
@@ -97,36 +108,70 @@ def local_training(s: Settings, classes: int) -> LocalTraining:
     )
 
 
-def _build_part(kind: str, settings: Settings, offers: dict[str, Any], *methods: str) -> Any:
-    node = getattr(settings, kind)
-    # A part gets the seed and whole sections by naming them, but no key as common as `lr`.
-    offered = {
-        k: v for k, v in offers.items() if k in ("seed", "parameter_names") or is_dataclass(v)
-    }
-    with seeded_globals(generator(settings.seed, kind)):
-        part = parts.build(kind, node, offered)
-    if missing := [method for method in methods if not hasattr(part, method)]:
+def _names(model: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Of the parameters that train, and of the other weights but batch norm's statistics."""
+    parameters = model.named_parameters(remove_duplicate=False)
+    trained = tuple(name for name, parameter in parameters if parameter.requires_grad)
+    statistics = [
+        name
+        for prefix, layer in model.named_modules(remove_duplicate=False)
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        for name, _ in layer.named_buffers(prefix)
+    ]
+    changing = {*trained, *statistics}
+    return trained, tuple(name for name in model.state_dict() if name not in changing)
+
+
+def _one_an_edge(
+    given: Any, kind: str, s: Settings, offers: dict[str, Any], *methods: str
+) -> list[Any]:
+    """Built anew where possible, since a copy shares the closures of its original."""
+    if given is not None:
+        return _copies(given, s.edges)
+    node, built = getattr(s, kind), []
+    for _ in range(s.edges):
+        with seeded_globals(generator(s.seed, kind)):
+            built.append(parts.build(kind, node, offers))
+    if missing := [method for method in methods if not hasattr(built[0], method)]:
         raise FedreplayError(f"{kind} {node['_target_']} has no method {missing[0]}")
-    return part
+    return built
 
 
-def _fit(
-    selector: Any, s: Settings, samples: Array, workload: Workload, limits: Limits, cache: Cache
+def _copies(part: Any, edges: int) -> list[Any]:
+    return [part] if edges == 1 else [copy.deepcopy(part) for _ in range(edges)]
+
+
+def _fit(selector: Any, arena: Arena, seed: int) -> list[Metrics]:
+    with single_threaded(), seeded_globals(generator(seed, "fit")):
+        selector.fit(arena)
+    return arena.curve
+
+
+def _fit_once(
+    selector: Any, arena: Arena, seed: int, cache: Callable[[Make], dict[str, Any]]
 ) -> list[Metrics]:
-    arena = Arena(selector, s, samples, workload, limits)
+    """A selector whose state cannot be saved is fitted in every run."""
+    state, fitted_here = PartState(selector), False
 
     def fit() -> dict[str, Any]:
-        with single_threaded(), seeded_globals(generator(s.seed, "fit")):
-            selector.fit(arena)
-        return {"curve": arena.curve, "state": getattr(selector, "state_dict", dict)()}
+        nonlocal fitted_here
+        fitted_here = True
+        return {"curve": _fit(selector, arena, seed), "state": state.saved()}
 
-    if not hasattr(selector, "load_state_dict"):
-        return fit()["curve"]  # type: ignore[no-any-return]
-    asked = [getattr(s, name, None) for name in parts.parameters("selector", s.selector)]
-    world = (s.fleet, s.attack, s.trust, s.reward, s.seed, workload, digest(samples))
-    fitted = cache("selector", (s.selector, asked, world), fit)
-    selector.load_state_dict(fitted["state"])
+    fitted = cache(fit)
+    if fitted["state"] is not None:
+        state.load(fitted["state"])
+    elif not fitted_here:
+        fitted = fit()
     return fitted["curve"]  # type: ignore[no-any-return]
+
+
+def _check_cohort(edge: EdgeState) -> None:
+    if edge.weights and edge.k < (fewest := edge.abilities.fewest_updates):
+        raise FedreplayError(
+            f"aggregator {type(edge.aggregator).__name__} needs {fewest} updates a round, and an "
+            f"edge picks {edge.k}; raise clients_per_round or clients, or use another aggregator"
+        )
 
 
 def _members(s: Settings, clients: int) -> list[Array]:

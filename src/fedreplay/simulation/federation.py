@@ -1,6 +1,5 @@
 """The server side of a run, whichever runtime trains its clients."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -32,6 +31,9 @@ ACROSS_EDGES: dict[str, Callable[[list[float]], float]] = {
     **dict.fromkeys(("simulated_joules", "simulated_bytes"), sum),
     "simulated_seconds": max,
 }
+# Validation losses above which a run has diverged; guessing among 1000 classes has a loss of 7.
+# Before the end there is more room, since batch norm's statistics can lag far behind, and catch up.
+MAX_FINAL_LOSS, MAX_LOSS = 1e6, 1e12
 
 
 @dataclass
@@ -113,8 +115,8 @@ class Federation:
     def _evaluate(self, updates: Sequence[Update]) -> Metrics:
         s, round = self.settings, self.rounds_done
         metrics = self.monitor.edges(round, [edge.weights for edge in self.edges])
-        if not math.isfinite(metrics["val_loss"]):
-            raise DivergedError(round)
+        if not metrics["val_loss"] <= (MAX_FINAL_LOSS if round == s.rounds else MAX_LOSS):
+            raise DivergedError(round, f"the validation loss is {metrics['val_loss']:.3g}")
         if s.evaluate_clients:
             inspect = round <= (s.inspect_round or s.rounds)
             metrics |= self.monitor.clients({u.client: u.weights for u in updates}, inspect)

@@ -12,6 +12,7 @@ from fedreplay.randomness import generator
 from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.finishing import Metrics, finish_round
 from fedreplay.rounds.planning import plan_round
+from fedreplay.rounds.selector_metrics import selector_metrics
 from fedreplay.selection.protocol import Selector
 from fedreplay.settings import ChurnSettings, Settings
 
@@ -41,7 +42,7 @@ class Arena:
         fleet = Fleet(population, *self._task, s.fleet, s.attack, seed, edge=0)
         state = EdgeState(0, s, fleet, self._selector, FedAvg())
         played = [finish_round(state, plan_round(state)) for _ in range(rounds)]
-        own: Metrics = getattr(self._selector, "metrics", dict)()
+        own = selector_metrics(state)
         names = [name for name in ("reward", "own_reward", *own) if name in played[-1]]
         self.curve.append(
             {name: float(np.mean([m[name] for m in played if name in m])) for name in names}

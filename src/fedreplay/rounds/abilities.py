@@ -1,0 +1,45 @@
+"""What a selector and an aggregator need, offer and promise, beyond their protocols."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedreplay.learning.aggregation import Aggregator
+from fedreplay.selection.protocol import Selector
+
+
+@dataclass(frozen=True)
+class Abilities:
+    wants_updates: bool
+    wants_validation: bool
+    has_metrics: bool
+    fewest_updates: int
+    only_mean: bool
+    # Built-in parts change nothing that they are given, and leave the global generators alone.
+    built_in_selector: bool
+    built_in_aggregator: bool
+
+
+def abilities_of(selector: Selector, aggregator: Aggregator) -> Abilities:
+    """A need may be inherited. A promise may not, since the subclass behaves in its own way."""
+    return Abilities(
+        wants_updates=bool(getattr(selector, "wants_updates", False)),
+        wants_validation=bool(getattr(selector, "wants_validation", False)),
+        has_metrics=callable(getattr(selector, "metrics", None)),
+        fewest_updates=getattr(aggregator, "fewest_updates", 1),
+        only_mean=_promises(aggregator, "only_mean"),
+        built_in_selector=_is_built_in(selector),
+        built_in_aggregator=_is_built_in(aggregator),
+    )
+
+
+def _promises(part: Any, promise: str) -> bool:
+    return promise in vars(type(part)) and bool(getattr(part, promise)) and not _is_patched(part)
+
+
+def _is_built_in(part: Any) -> bool:
+    return type(part).__module__.startswith("fedreplay.") and not _is_patched(part)
+
+
+def _is_patched(part: Any) -> bool:
+    """Whether this one object has had a method of its class replaced."""
+    return any(callable(getattr(type(part), name, None)) for name in getattr(part, "__dict__", ()))

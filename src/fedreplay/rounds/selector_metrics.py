@@ -1,0 +1,58 @@
+"""What a selector's `metrics()` may log."""
+
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fedreplay.errors import FedreplayError
+from fedreplay.rounds.edge import EdgeState
+
+NAME = re.compile(r"[\w -]+([./][\w -]+)*", re.ASCII)
+MAX_NAME = 240  # MLflow's limit, less the prefix that practice gets
+OURS = re.compile(
+    r"(train|val|test)_(loss|accuracy)(/.*)?|practice_.*|(own_)?reward|fairness|round_skipped"
+    r"|(round|training|selection|trust|transfer|communication)_seconds"
+    r"|simulated_(seconds|joules|bytes)|bytes_(sent|received)|updates_refused"
+    r"|clients_(picked|finished)|misbehaving_picked|tasks_flagged(_rightly)?"
+    r"|trust_(honest|misbehaving)",
+    re.IGNORECASE,
+)
+
+
+def selector_metrics(state: EdgeState) -> dict[str, float]:
+    if not state.abilities.has_metrics:
+        return {}
+    selector: Any = state.selector
+    if state.abilities.built_in_selector:
+        return selector.metrics()  # type: ignore[no-any-return]
+    with state.own_generators("metrics"):
+        metrics = selector.metrics()
+    who = f"selector {type(selector).__name__}'s metrics()"
+    if not isinstance(metrics, Mapping):
+        raise FedreplayError(f"{who} must return a dict of numbers by name, not {metrics!r:.60}")
+    return {_name(name, who): _number(name, value, who) for name, value in metrics.items()}
+
+
+def _name(name: Any, who: str) -> str:
+    if not (isinstance(name, str) and len(name) <= MAX_NAME and NAME.fullmatch(name)):
+        raise FedreplayError(
+            f"{who} has the name {name!r:.60}; use at most {MAX_NAME} letters, digits, _ and -"
+        )
+    if OURS.fullmatch(name):
+        raise FedreplayError(f"{who} has {name}, a metric of the run itself; call it my_{name}")
+    return name
+
+
+def _number(name: str, value: Any, who: str) -> float:
+    if isinstance(value, np.generic | np.ndarray | Tensor) and math.prod(value.shape) == 1:
+        value = value.item()
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise FedreplayError(
+            f"{who} gives {value!r:.60} for {name}; give one finite number, or leave the name out"
+        )
+    return float(value)
