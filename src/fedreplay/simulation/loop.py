@@ -10,6 +10,7 @@ from fedreplay.rounds.finishing import Metrics, finish_round
 from fedreplay.rounds.planning import plan_round
 from fedreplay.simulation.assembly import local_training
 from fedreplay.simulation.federation import Federation, OnRound
+from fedreplay.simulation.memory import check_fit
 
 
 def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics:
@@ -22,7 +23,7 @@ def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics
             for edge in federation.edges:
                 report, trained = play_round(edge, federation, trainer)
                 reports.append(report)
-                updates += trained if settings.evaluate_clients else []
+                updates += trained
             seconds = {"round_seconds": time.perf_counter() - start}
             federation.paths |= trainer.used if trainer else set()
             metrics = federation.conclude(reports, seconds, updates)
@@ -34,13 +35,16 @@ def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics
 def play_round(
     state: EdgeState, federation: Federation, trainer: Trainer | None
 ) -> tuple[Metrics, list[Update]]:
+    """The round's metrics, and the updates that are still to be evaluated."""
     if trainer is None:
         return finish_round(state, plan_round(state)), []
     plan = plan_round(state, federation.poll)
+    check_fit(state, plan.assignment, federation, trainer)
     start = time.perf_counter()
     updates = trainer.train(plan.assignment)
     seconds = {"training_seconds": time.perf_counter() - start}
-    return finish_round(state, plan, updates, federation.validate) | seconds, updates
+    metrics = finish_round(state, plan, updates, federation.validate) | seconds
+    return metrics, updates if federation.settings.evaluate_clients else []
 
 
 def _trainer(federation: Federation) -> Trainer:
