@@ -16,7 +16,12 @@ from fedreplay.selection import (
     RoundView,
 )
 from fedreplay.selection.dqn import td_targets
-from fedreplay.selection.oort import exploitation_scores, statistical_utility, system_utility
+from fedreplay.selection.oort import (
+    scaled_utility,
+    staleness_bonus,
+    statistical_utility,
+    system_utility,
+)
 from fedreplay.selection.reward import reward
 from fedreplay.settings import (
     DqnSettings,
@@ -123,12 +128,12 @@ def test_oorts_utility_by_hand():
         [35.355], abs=1e-3
     )
     assert system_utility(np.array([1.0, 2, 4]), 2, 2).tolist() == [1, 1, 0.25]
-    # The 75th percentile of these utilities is 4.
-    scores = exploitation_scores(np.array([0.0, 1, 2, 4, 100]), np.array([1, 1, 4, 4, 9]), 10, 75)
-    assert scores == pytest.approx([0.47985, 0.72985, 0.73993, 1.23993, 1.15995], abs=1e-5)
+    # Of the four above 0, two come before 5. They range over 100.
+    assert scaled_utility(np.array([0.0, 1, 2, 5, 101]), 50).tolist() == [0, 0, 0.01, 0.04, 0.04]
+    assert staleness_bonus(np.array([1, 4]), 10) == pytest.approx([0.47985, 0.23993], abs=1e-5)
 
 
-@pytest.mark.parametrize(("round", "new"), [(1, 18), (11, 11), (99, 4)])
+@pytest.mark.parametrize(("round", "new"), [(1, 18), (2, 17), (11, 11), (99, 4)])
 def test_oort_explores_less_and_less(rng, round, new):
     selector = Oort(OortSettings())
     selector.select(view(100), 20, rng)
@@ -136,21 +141,32 @@ def test_oort_explores_less_and_less(rng, round, new):
     assert np.sum(selector.select(view(100, round), 20, rng) >= 50) == new
 
 
+def test_oort_explores_among_the_best_five_times_as_many_as_it_needs(rng):
+    found = frequencies(Oort(OortSettings()), view(30, samples=range(1, 31)), 1, rng)
+    assert found == pytest.approx([0] * 25 + [size / 140 for size in range(26, 31)], abs=0.025)
+    slow_first = view(40, seconds=np.linspace(9, 1, 40))
+    assert not frequencies(Oort(OortSettings()), slow_first, 2, rng)[:27].any()
+
+
 def test_oort_exploits_only_near_the_top_and_shuns_the_slow(rng):
     selector = Oort(OortSettings(clip_percentile=100))
-    selector.select(view(5), 1, rng)
-    selector.observe(outcome(range(5), [0, 6, 8, 10, 10.0], durations=[1, 1, 1, 1, 2]))
-    assert frequencies(selector, view(5), 1, rng) == pytest.approx(
-        [0, 0, 0.8 / 1.8, 1 / 1.8, 0], abs=0.03
+    selector.select(view(6), 1, rng)
+    selector.observe(outcome(range(6), [1, 6, 7, 9, 11, 11.0], durations=[1, 1, 1, 1, 1, 2]))
+    # The scores are 0, 0.5, 0.6, 0.8, 1 and 0.25, and the cut is at 0.7 of the second best.
+    assert frequencies(selector, view(6), 1, rng) == pytest.approx(
+        [0, 0, 0.6 / 2.4, 0.8 / 2.4, 1 / 2.4, 0], abs=0.03
     )
 
 
-@pytest.mark.parametrize(("later_loss", "percentile"), [(1.05, 35), (2, 30), (7, 25)])
-def test_oorts_pacer_moves_when_utility_stalls_or_jumps(rng, later_loss, percentile):
-    selector = Oort(OortSettings())
-    selector.select(view(2), 1, rng)
-    for round in range(1, 41):
-        selector.observe(outcome([0], 1.0 if round <= 20 else later_loss, round))
+@pytest.mark.parametrize(("later_loss", "percentile"), [(0.97, 35), (2, 30), (7, 25)])
+def test_oorts_pacer_follows_the_utility_of_the_exploited_alone(rng, later_loss, percentile):
+    selector, tried = Oort(OortSettings(explore=0.5, explore_decay=1)), []
+    for round in range(1, 40):
+        picked = selector.select(view(100, round), 2, rng)
+        exploited = 1.0 if round < 20 else later_loss
+        losses = np.where(np.isin(picked, tried), exploited, 100.0 * round)
+        selector.observe(outcome(picked, losses, round))
+        tried.extend(picked)
     assert selector.percentile == percentile
 
 
