@@ -13,15 +13,11 @@ from torch import nn
 from fedreplay import models
 from fedreplay.learning.aggregation import weighted_mean
 from fedreplay.learning.evaluation import Evaluator
-from fedreplay.learning.local import Assignment, LocalTraining, Task, batches
-from fedreplay.learning.trainer import Trainer
-from fedreplay.learning.weights import moved, sha256, weights_of
+from fedreplay.learning.local import LocalTraining, Task, batches
+from fedreplay.learning.weights import sha256
 from fedreplay.learning.workers import Workers
-from fedreplay.randomness import generator, seeded_globals
-from tests.samples import DEVICES, blobs, seeded
-
-SHAPE = (1, 16, 16)
-SAMPLES = blobs(200)
+from tests.learning.training import SAMPLES, SHAPE, assert_same, made, train
+from tests.samples import DEVICES, seeded
 
 
 class Functional(nn.Module):
@@ -77,31 +73,6 @@ STACKABLE = {
     "normed": normed,
     "strided": strided,
 }
-
-
-def made(factory, dtype=torch.float64):
-    with seeded_globals(generator(1, "test")):
-        return factory().to(dtype)
-
-
-def tasks_of(sizes):
-    parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    return [Task(client, rows, label_shift=client % 2) for client, rows in enumerate(parts)]
-
-
-def train(model, sizes, path, device="cpu", workers=2, only_mean=False, rounds=1, **options):
-    options = {"epochs": 1, "batch_size": 4, "lr": 0.02} | options
-    pool = Workers(workers, device)
-    trainer = Trainer(model, SAMPLES, LocalTraining(3, 4, **options), pool, path)
-    weights = moved(weights_of(model), pool.device)
-    for round in range(1, rounds + 1):
-        updates = trainer.train(Assignment(round, weights, tasks_of(sizes), only_mean))
-        weights = weighted_mean(updates)
-    return updates, trainer.used
-
-
-def assert_same(ours, theirs):
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-9, check_device=False)
 
 
 @pytest.mark.parametrize("device", DEVICES)

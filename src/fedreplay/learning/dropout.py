@@ -47,10 +47,19 @@ class KeyedDropout(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         shape = mask_shape(func, args[0], kwargs) if args else None
-        if shape is None:
+        if shape is None or _may_be_repeated():
             return func(*args, **(kwargs or {}))
         x, p = args[0], kwargs["p"]
         kept = self.masks.kept(self.layers, (len(x), *shape), p)
         self.layers += 1
         mask = torch.from_numpy(kept).to(x.device, x.dtype, non_blocking=True) * (1 / (1 - p))
         return x.mul_(mask) if kwargs["inplace"] else x * mask
+
+
+def _may_be_repeated() -> bool:
+    """Checkpointing runs layers again for the backward pass, and repeats only torch's own draws."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("raised if checkpointing has any"):
+            return not torch.is_grad_enabled()
+    except RuntimeError:
+        return True

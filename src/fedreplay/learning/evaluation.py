@@ -1,8 +1,9 @@
 """The one evaluation."""
 
-import copy
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedreplay.data.dataset import Rows, Samples
-from fedreplay.learning.local import Task
-from fedreplay.learning.plain import Replica
+from fedreplay.learning.guard import Guard
+from fedreplay.learning.habits import habits_of
+from fedreplay.learning.local import Task, batch_sizes
+from fedreplay.learning.replicas import Lender, Replica, Replicas, own_module
 from fedreplay.learning.stacked.layers import Step
-from fedreplay.learning.stacked.stack import stack_of
-from fedreplay.learning.weights import Weights
+from fedreplay.learning.weights import Weights, moved
 from fedreplay.learning.workers import Workers
-from fedreplay.randomness import generator, seeded_globals
+from fedreplay.models.probing import EVALUATION, distance, shaken
+from fedreplay.randomness import generator
 
 # Input values of one batch: in cache on the CPU, in memory on a GPU.
 BATCH_VALUES = {"cpu": 100_000, "cuda": 2_000_000}
+COMPARED_SIZES, TOLERANCE = (4, 1), 1e-3
+
+Forward = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,11 @@ class Evaluator:
 
     def __init__(self, model: nn.Module, image_shape: tuple[int, ...], workers: Workers) -> None:
         shape, device = torch.Size(image_shape), workers.device
-        self._workers = workers
+        habits = habits_of(model, image_shape, EVALUATION)
+        self._model, self._workers, self._keeps_state = model, workers, habits.keeps_state
         self._dtype = next(model.parameters()).dtype
-        self._stack = stack_of(copy.deepcopy(model).eval(), shape, device, "float32")
-        self._replica = None if self._stack else Replica(model, shape, device)
+        self._guard = Guard(model, shape, device, "float32", EVALUATION, habits)
+        self._replicas = Replicas(model, image_shape, device, EVALUATION, habits)
         self._batch = math.ceil(BATCH_VALUES[device.type] / shape.numel())
 
     def score(self, weights: Weights, samples: Samples, rows: Rows | None = None) -> Score:
@@ -71,19 +78,46 @@ class Evaluator:
         return np.add.reduceat(losses, sizes.cumsum() - sizes) / sizes  # type: ignore[no-any-return]
 
     def _scores(self, weights: Weights, samples: Samples, index: Tensor) -> list[Tensor]:
-        stack, replica, device = self._stack, self._replica, self._workers.device
-        step = Step({name: tensor[None] for name, tensor in weights.items()})
+        batches, count = index.to(self._workers.device).split(self._batch), self._workers.count
+        sizes, compare = batch_sizes(len(index), self._batch), partial(self._difference, samples)
+        if self._guard.stack and self._guard.allows("stacked", sizes, compare):
+            return self._map(self._stacked(weights), samples, batches, count)
 
-        def forward(batch: Tensor) -> Tensor:
+        def score_all(lend: Lender, together: bool) -> list[Tensor]:
+            with lend(generator(0, "evaluation")) as replica:
+                at_once = count if together else 1
+                return self._map(_plain(replica, weights), samples, batches, at_once)
+
+        return self._replicas.run(score_all, may_overlap=not self._keeps_state)
+
+    def _map(
+        self, forward: Forward, samples: Samples, batches: Sequence[Tensor], at_once: int
+    ) -> list[Tensor]:
+        def score(batch: Tensor) -> Tensor:
             self._workers.check()
             with torch.no_grad():
-                x = samples.inputs(batch, self._dtype)
-                return replica.model(replica.arrange(x)) if replica else stack(x[None], step)[0]  # type: ignore[misc]
+                return forward(samples.inputs(batch, self._dtype))
 
-        batches = index.to(device).split(self._batch)
-        if replica is None:
-            return self._workers.map(forward, batches, self._workers.count)
-        replica.model.eval().load_state_dict(weights)
-        with seeded_globals(generator(0, "evaluation"), device):
-            at_once = 1 if replica.uses_global_generator else self._workers.count
-            return self._workers.map(forward, batches, at_once)
+        return self._workers.map(score, batches, at_once)
+
+    def _stacked(self, weights: Weights) -> Forward:
+        stack, step = self._guard.stack, Step({name: t[None] for name, t in weights.items()})
+        assert stack
+        return lambda x: stack(x[None], step)[0]
+
+    def _difference(self, samples: Samples) -> str | None:
+        """Between the stacked form's scores and those of the user's own module."""
+        device = self._workers.device
+        weights = moved(shaken(self._model.state_dict()), device)
+        batches = [torch.arange(size, device=device) % len(samples) for size in COMPARED_SIZES]
+        with own_module(self._model, device, has_dropout=False) as replica:
+            own = torch.cat(self._map(_plain(replica, weights), samples, batches, 1))
+        fast = torch.cat(self._map(self._stacked(weights), samples, batches, 1))
+        same = distance(own, fast) <= TOLERANCE * own.norm()
+        return None if same else "the stacked form's scores differ from the model's own"
+
+
+def _plain(replica: Replica, weights: Weights) -> Forward:
+    replica.model.load_state_dict(weights)
+    replica.model.eval()  # after loading, since an override may fold one weight into another
+    return lambda x: replica.model(replica.arrange(x))

@@ -77,6 +77,10 @@ def batches(task: Task, round: int, training: LocalTraining) -> Rows:
     return rows.reshape(-1, training.batch_size)
 
 
+def batch_sizes(samples: int, batch_size: int) -> set[int]:
+    return {min(samples, batch_size), samples % batch_size} - {0}
+
+
 def sgd_step(
     parameters: list[Tensor],
     gradients: Sequence[Tensor],
@@ -84,12 +88,11 @@ def sgd_step(
     anchors: list[Tensor],
     training: LocalTraining,
 ) -> None:
-    """torch.optim.SGD's step, with FedProx's pull toward the round's first weights."""
+    """torch.optim.SGD's step on stacked weights, in place, as CUDA graphs need."""
     with torch.no_grad():
         steps: Sequence[Tensor] = gradients
         if training.proximal:
-            drift = torch._foreach_sub(parameters, anchors)
-            steps = torch._foreach_add(list(steps), drift, alpha=training.proximal)
+            steps = pulled_back(steps, parameters, anchors, training.proximal)
         if training.momentum:
             torch._foreach_mul_(velocities, training.momentum)
             torch._foreach_add_(velocities, list(steps))
@@ -97,13 +100,25 @@ def sgd_step(
         torch._foreach_add_(parameters, list(steps), alpha=-training.lr)
 
 
-def training_mode(model: nn.Module, freeze_norm: bool) -> nn.Module:
-    """Frozen batch norm uses its running statistics. Its scale and shift still learn."""
+def pulled_back(
+    gradients: Sequence[Tensor], parameters: list[Tensor], anchors: list[Tensor], proximal: float
+) -> Sequence[Tensor]:
+    """The gradients with FedProx's pull toward the round's first weights."""
+    drift = torch._foreach_sub(parameters, anchors)
+    return torch._foreach_add(list(gradients), drift, alpha=proximal)
+
+
+def training_mode(model: nn.Module, freeze_norm: bool) -> None:
     model.train()
+    if freeze_norm:
+        freeze_norms(model)
+
+
+def freeze_norms(model: nn.Module) -> None:
+    """Frozen batch norm uses its running statistics. Its scale and shift still learn."""
     for layer in model.modules():
-        if freeze_norm and isinstance(layer, nn.modules.batchnorm._BatchNorm):
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
             layer.eval()
-    return model
 
 
 def arithmetic(precision: str, device: torch.device) -> AbstractContextManager[Any]:

@@ -2,22 +2,31 @@
 
 import copy
 import math
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Generic, TypeVar
 
 from torch import nn
 
 from fedreplay.data.dataset import Samples
-from fedreplay.learning.local import PATHS, Assignment, LocalTraining, Task, Update, training_mode
-from fedreplay.learning.plain import Replica, train_plain
+from fedreplay.learning.comparison import Comparison
+from fedreplay.learning.guard import Guard
+from fedreplay.learning.habits import habits_of
+from fedreplay.learning.local import (
+    PATHS,
+    Assignment,
+    LocalTraining,
+    Task,
+    Update,
+    batch_sizes,
+    training_mode,
+)
+from fedreplay.learning.plain import train_plain
+from fedreplay.learning.replicas import Lender, Replicas
 from fedreplay.learning.stacked.lockstep import Lockstep
-from fedreplay.learning.stacked.stack import stack_of
 from fedreplay.learning.stacked.tiles import Tile
-from fedreplay.learning.workers import Workers
-from fedreplay.models.probing import measure
+from fedreplay.learning.workers import Spares, Workers
+from fedreplay.models.probing import Mode, measure
+from fedreplay.randomness import generator
 
 # What one worker takes on at once: stacked weights, and input values a step. The CPU's limits keep
 # a tile in cache; the GPU's bound its memory.
@@ -26,9 +35,6 @@ TILE_VALUES = {"cpu": 100_000, "cuda": 8_000_000}
 # Forward FLOPs of a step, below which one more thread costs more than it saves, and below which our
 # kernels on one thread beat torch's on several. A weight's update counts too.
 WORKER_FLOPS, KERNEL_FLOPS, FLOPS_PER_WEIGHT = 20_000_000, 200_000_000, 40
-POOLED_ALIGNMENT = 32  # few batch sizes make few CUDA graphs
-
-Tool = TypeVar("Tool")
 
 
 class Trainer:
@@ -43,19 +49,30 @@ class Trainer:
         path: str = "auto",
     ) -> None:
         shape, device = samples.images.shape[1:], workers.device
-        model = training_mode(copy.deepcopy(model), training.freeze_norm)
-        self._samples, self._training, self._workers = samples.to(device), training, workers
-        self._path = path
+        mode = Mode(partial(training_mode, freeze_norm=training.freeze_norm), learns=True)
+        habits = habits_of(model, tuple(shape), mode)
+        self._model, self._samples = model, samples.to(device)
+        self._training, self._workers, self._path = training, workers, path
         self._allowed = PATHS if path == "auto" else PATHS[: PATHS.index(path) + 1]
-        self._stack = (
-            None if path == "plain" else stack_of(model, shape, device, training.precision)
+        self._guard = (
+            None
+            if path == "plain"
+            else Guard(model, shape, device, training.precision, mode, habits)
         )
-        self._replicas = _Spares(partial(Replica, model, shape, device))
-        self._locksteps = _Spares(partial(Lockstep, self._samples, training, workers))
+        self._stack = self._guard.stack if self._guard else None
+        self._replicas = Replicas(model, tuple(shape), device, mode, habits)
+        self._locksteps = Spares(partial(Lockstep, self._samples, training, workers))
         self._tile_samples = max(1, TILE_VALUES[device.type] // shape.numel())
         self._weights = sum(parameter.numel() for parameter in model.parameters())
         self._flops = measure(model, tuple(shape)).flops
         self.used: set[str] = set()
+
+    def at_rate(self, lr: float) -> "Trainer":
+        """The same trainer with another learning rate. It need not check the model again."""
+        other = copy.copy(self)
+        other._training = replace(self._training, lr=lr)
+        other._locksteps = Spares(partial(Lockstep, self._samples, other._training, self._workers))
+        return other
 
     def train(self, assignment: Assignment) -> list[Update]:
         """One update a task, by client. Clients that were pooled share their weights."""
@@ -63,6 +80,8 @@ class Trainer:
         if not tasks:
             return []
         path, groups = self._choose(tasks, assignment.only_mean)
+        if path != "plain" and not self._is_sound(path, tasks):
+            path = "plain"
         self.used.add(path)
         if path == "plain":
             updates = self._train_plain(assignment, tasks)
@@ -98,49 +117,40 @@ class Trainer:
             return "plain", []
         return "fused", _deal(tasks, tiles)
 
+    def _is_sound(self, path: str, tasks: list[Task]) -> bool:
+        guard, stack, training = self._guard, self._stack, self._training
+        assert guard
+        assert stack
+        comparison = Comparison(self._model, stack, self._samples, training, self._workers)
+        sizes = (size for t in tasks for size in batch_sizes(len(t.rows), training.batch_size))
+        return guard.allows(path, sizes, partial(comparison.difference, path))
+
     def _train_plain(self, assignment: Assignment, tasks: list[Task]) -> list[Update]:
-        start = (assignment.round, assignment.weights)
+        round, weights = assignment.round, assignment.weights
+        training, workers = self._training, self._workers
 
-        def train(task: Task) -> Update:
-            with self._replicas.lend() as own:
-                return train_plain(own, task, *start, self._samples, self._training, self._workers)
+        def train(lend: Lender, task: Task) -> Update:
+            with lend(generator(training.seed, "model noise", round, task.client)) as replica:
+                return train_plain(replica, task, round, weights, self._samples, training, workers)
 
-        with self._replicas.lend() as replica:  # threads would race for the global generator
-            at_once = 1 if replica.uses_global_generator else None
-        return self._workers.map(train, tasks, at_once)
+        def train_all(lend: Lender, together: bool) -> list[Update]:
+            return workers.map(partial(train, lend), tasks, None if together else 1)
+
+        return self._replicas.run(train_all)
 
     def _train_stacked(
         self, assignment: Assignment, groups: list[list[Task]], pooled: bool
     ) -> list[Update]:
         stack, workers = self._stack, self._workers
         assert stack
-        align = POOLED_ALIGNMENT if pooled and workers.device.type == "cuda" else 1
 
         def train(group: list[Task]) -> list[Update]:
-            tile = Tile(group, assignment.round, self._training, pooled, align)
+            tile = Tile(group, assignment.round, self._training, pooled, workers.device)
             with self._locksteps.lend(stack) as lockstep:
                 return lockstep.train(tile, assignment.weights)
 
         at_once = workers.count if len(groups) < workers.count else None  # one thread each
         return [update for updates in workers.map(train, groups, at_once) for update in updates]
-
-
-class _Spares(Generic[Tool]):
-    """What a worker needs for itself, kept for the next one."""
-
-    def __init__(self, make: Callable[..., Tool]) -> None:
-        self._make = make
-        self._idle: list[Tool] = []
-        self._lock = threading.Lock()  # also since making one borrows torch's global generator
-
-    @contextmanager
-    def lend(self, *arguments: object) -> Iterator[Tool]:
-        with self._lock:
-            tool = self._idle.pop() if self._idle else self._make(*arguments)
-        try:
-            yield tool
-        finally:
-            self._idle.append(tool)
 
 
 def _deal(tasks: list[Task], count: int) -> list[list[Task]]:

@@ -6,16 +6,21 @@ small model.
 """
 
 import ctypes
+import logging
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 
 from fedreplay.errors import FedreplayError
+from fedreplay.models.probing import first_line
+from fedreplay.randomness import CPU
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,11 +29,8 @@ M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 class Workers:
     def __init__(self, count: int | None = None, device: str = "cpu") -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise FedreplayError("device=cuda, but torch finds no GPU; use device=cpu or auto")
-        on_gpu = device != "cpu" and torch.cuda.is_available()
-        self.device = torch.device("cuda" if on_gpu else "cpu")
-        self.count = 1 if on_gpu else count or torch.get_num_threads()
+        self.device = _usable_device(device)
+        self.count = 1 if self.device.type == "cuda" else count or torch.get_num_threads()
         self.stop = threading.Event()
         self._pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
         _keep_freed_memory()
@@ -62,6 +64,42 @@ class Workers:
         """Long work calls this between steps, so that Ctrl-C ends it at once."""
         if self.stop.is_set():
             raise CancelledError
+
+
+class Spares(Generic[Item]):
+    """What a worker needs for itself, kept for the next one."""
+
+    def __init__(self, make: Callable[..., Item]) -> None:
+        self._make = make
+        self._idle: list[Item] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lend(self, *arguments: object) -> Iterator[Item]:
+        with self._lock:
+            item = self._idle.pop() if self._idle else self._make(*arguments)
+        try:
+            yield item
+        finally:
+            self._idle.append(item)
+
+
+def _usable_device(asked: str) -> torch.device:
+    if asked == "cpu" or not torch.cuda.is_available():
+        if asked == "cuda":
+            raise FedreplayError("device=cuda, but torch finds no GPU; use device=cpu or auto")
+        return CPU
+    try:  # torch calls a card available even if it has no kernels for it
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        cause = f"torch {torch.__version__} cannot run on this GPU ({first_line(error)})"
+        if asked == "cuda":
+            raise FedreplayError(
+                f"device=cuda, but {cause}; install a build for the card, or use device=cpu"
+            ) from error
+        log.warning("using the CPU: %s", cause)
+        return CPU
+    return torch.device("cuda")
 
 
 def single_threaded() -> AbstractContextManager[None]:

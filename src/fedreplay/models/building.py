@@ -1,22 +1,103 @@
-"""A model, made from its `_target_` and checked against the data."""
+"""A model, made from its `_target_`, and refused if it would not train rightly on the data."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from fedreplay import parts
-from fedreplay.randomness import generator, seeded_globals
+from fedreplay.errors import FedreplayError
+from fedreplay.models.probing import (
+    EVALUATION,
+    TRAINING,
+    first_line,
+    made_up_images,
+    measure,
+    taking,
+    try_out,
+)
+from fedreplay.models.snapshot import borrowed
+from fedreplay.randomness import generator, seeded_globals, watched_globals
 
 
 def build_model(
     model: Mapping[str, Any] | nn.Module, seed: int, image_shape: tuple[int, ...], classes: int
 ) -> nn.Module:
-    """`model` is a config's node, or a module that the caller made."""
-    if not isinstance(model, Mapping):
-        return model
+    """`model` is a config's node, or a module that the caller made, which stays as it is."""
+    built = _from_node(model, seed, image_shape, classes) if isinstance(model, Mapping) else model
+    if not isinstance(built, nn.Module):
+        raise FedreplayError("model must be a torch.nn.Module with parameters to train")
+    _check_weights(built)
+    measure(built, image_shape, classes)
+    _check_passes(built, made_up_images(built, image_shape), classes)
+    return built
+
+
+def _from_node(
+    node: Mapping[str, Any], seed: int, image_shape: tuple[int, ...], classes: int
+) -> Any:
     offers = {"image_shape": image_shape, "in_channels": image_shape[0], "num_classes": classes}
-    if str(model.get("_target_")).startswith("torchvision."):  # which hides it in **kwargs
-        model = {"num_classes": classes, **model}
+    if str(node.get("_target_")).startswith("torchvision."):  # which hides it in **kwargs
+        node = {"num_classes": classes, **node}
     with seeded_globals(generator(seed, "first weights")):
-        return parts.build("model", model, offers)  # type: ignore[no-any-return]
+        model = parts.build("model", node, offers)
+        if isinstance(model, nn.Module) and _lazy_weights(model):
+            model.eval()  # so that no running statistics move
+            with torch.no_grad(), taking(image_shape):
+                model(torch.zeros(2, *image_shape))
+            model.train()
+    return model
+
+
+def _lazy_weights(model: nn.Module) -> list[str]:
+    return [name for name, t in (*model.named_parameters(), *model.named_buffers()) if is_lazy(t)]
+
+
+def _check_weights(model: nn.Module) -> None:
+    if lazy := _lazy_weights(model):
+        raise FedreplayError(
+            f"the model's lazy {lazy[0]} has no size yet; call the model on a batch when making it"
+        )
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor):
+            raise FedreplayError(f"the model's {name} is no tensor; keep it in a buffer")
+
+
+def _check_passes(model: nn.Module, x: Tensor, classes: int) -> None:
+    try:
+        first, second = try_out(model, x, TRAINING), try_out(model, x, TRAINING)
+    except (RuntimeError, ValueError) as error:
+        raise FedreplayError(f"the model fails in training: {first_line(error)}") from error
+    if first.scores.shape != (len(x), classes):
+        raise FedreplayError(f"in training too, the model must return {classes} scores a sample")
+    if _are_probabilities(first.scores) or _are_probabilities(try_out(model, x, EVALUATION).scores):
+        raise FedreplayError(
+            "the model ends in a softmax, which the loss would apply again; remove it, "
+            "or use LogSoftmax"
+        )
+    if not first.scores.isfinite().all():
+        raise FedreplayError("the model's scores are not finite before any training; check forward")
+    if not first.agrees_with(second):
+        raise FedreplayError(
+            "the model gives two results for one seed and batch; keep its counters and "
+            "generators in its attributes, and not in globals or closures"
+        )
+    if first.changes:
+        _check_no_new_weights(model, x)
+
+
+def _are_probabilities(scores: Tensor) -> bool:
+    return bool((scores >= 0).all() and ((scores.sum(dim=1) - 1).abs() < 1e-5).all())
+
+
+def _check_no_new_weights(model: nn.Module, x: Tensor) -> None:
+    known = set(model.state_dict())
+    with borrowed(model), watched_globals(x.device):
+        model.train()
+        model(x)
+        if new := set(model.state_dict()) - known:
+            raise FedreplayError(
+                f"the model makes {min(new)} in its forward pass; make it in __init__"
+            )

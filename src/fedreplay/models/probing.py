@@ -1,6 +1,7 @@
-"""What one forward pass tells about a model."""
+"""What one pass over made-up images tells about a model. The model stays as it was."""
 
-import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from fedreplay.errors import FedreplayError
+from fedreplay.models.snapshot import Snapshot, borrowed
+from fedreplay.randomness import generator, watched_globals
+
+TRIAL_SAMPLES = 3
+ROUNDING = 1e-4  # between two passes of the same code, relative to the result
 
 
 @dataclass(frozen=True)
@@ -16,23 +22,113 @@ class Size:
     flops: int  # of a forward pass over one sample
 
 
+@dataclass(frozen=True)
+class Mode:
+    """Training or evaluation: how a model is put into it, and whether gradients flow."""
+
+    enter: Callable[[nn.Module], object]
+    learns: bool
+
+
+TRAINING = Mode(lambda model: model.train(), learns=True)
+EVALUATION = Mode(lambda model: model.eval(), learns=False)
+
+
+@dataclass(frozen=True)
+class Trial:
+    scores: Tensor
+    gradients: dict[str, Tensor]
+    drawn: list[str]  # the global generators that it drew from
+    changes: list[str]  # to what the model holds, other than weights that are training
+
+    def agrees_with(self, other: "Trial") -> bool:
+        ours, theirs = ({"": trial.scores} | trial.gradients for trial in (self, other))
+        return ours.keys() == theirs.keys() and all(
+            distance(ours[name], theirs[name]) <= ROUNDING * (ours[name].norm() + ROUNDING)
+            for name in ours
+        )
+
+
 def measure(model: nn.Module, image_shape: tuple[int, ...], classes: int | None = None) -> Size:
     """The model's size, after checking that it turns these images into one score a class."""
     if not isinstance(model, nn.Module) or not any(p.requires_grad for p in model.parameters()):
         raise FedreplayError("model must be a torch.nn.Module with parameters to train")
-    probe, products = copy.deepcopy(model).eval(), []
+    products = []
 
-    def count(layer: Any, _: Any, output: Tensor) -> None:
-        products.append(output[0].numel() * layer.weight[0].numel())
+    def count(layer: Any, _: Any, output: object) -> None:
+        if isinstance(output, Tensor):  # a subclass may return anything
+            products.append(output[0].numel() * layer.weight[0].numel())
 
-    for layer in probe.modules():
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
-            layer.register_forward_hook(count)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            scores = probe(next(probe.parameters()).new_zeros(2, *image_shape))
-    except (RuntimeError, ValueError) as error:
-        raise FedreplayError(f"the model cannot take images of {image_shape}: {error}") from error
+    x = made_up_images(model, image_shape, 2)
+    with borrowed(model), watched_globals(x.device), torch.no_grad(), taking(image_shape):
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+                layer.register_forward_hook(count, prepend=True)
+        model.eval()
+        scores = model(x)
     if classes and (not isinstance(scores, Tensor) or scores.shape != (2, classes)):
         raise FedreplayError(f"the model must return one score for each of the {classes} classes")
     return Size(sum(tensor.nbytes for tensor in model.state_dict().values()), 2 * sum(products))
+
+
+def try_out(
+    model: nn.Module, x: Tensor, mode: Mode, around: AbstractContextManager[Any] | None = None
+) -> Trial:
+    """A forward pass within `around`, and in training a backward pass."""
+    with borrowed(model) as own, torch.set_grad_enabled(mode.learns):
+        model.load_state_dict(shaken(model.state_dict()))
+        own.reseed(generator(0, "trial"))
+        watch = Snapshot(model, model.state_dict(keep_vars=True).values() if mode.learns else ())
+        with watched_globals(x.device) as drawn:
+            mode.enter(model)
+            with around or nullcontext():
+                scores = model(x.clone())
+            if not isinstance(scores, Tensor):
+                raise FedreplayError(
+                    f"in training, the model returns a {type(scores).__name__}; return one tensor "
+                    "of scores (for torchvision's, add +model.aux_logits=false)"
+                )
+            if mode.learns:
+                scores.log_softmax(dim=1)[:, 0].mean().backward()
+        gradients = {
+            n: p.grad.nan_to_num() for n, p in model.named_parameters() if p.grad is not None
+        }
+        return Trial(scores, gradients, drawn, watch.changes())
+
+
+def made_up_images(
+    model: nn.Module, image_shape: tuple[int, ...], count: int = TRIAL_SAMPLES
+) -> Tensor:
+    noise = generator(0, "made-up images").standard_normal((count, *image_shape))
+    return torch.from_numpy(noise).to(next(model.parameters()))
+
+
+def shaken(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Nearby weights of the same signs. First weights hide faults behind their zeros and ones."""
+    rng = torch.Generator().manual_seed(0)
+
+    def shake(tensor: Tensor) -> Tensor:
+        noise = torch.rand(tensor.shape, generator=rng).to(tensor).mul_(0.1)
+        return torch.where(tensor == 0, noise, tensor * (1 + noise))
+
+    return {name: shake(t) if t.is_floating_point() else t.clone() for name, t in weights.items()}
+
+
+def distance(a: Tensor, b: Tensor) -> float:
+    """Euclidean, with none between equal infinities."""
+    a, b = a.detach().to_dense(), b.detach().to_dense()
+    return 0.0 if torch.equal(a, b) else float(torch.where(a == b, 0, a.double() - b).norm())
+
+
+@contextmanager
+def taking(image_shape: tuple[int, ...]) -> Iterator[None]:
+    """Report torch's objections to a pass as one line."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        cause = first_line(error)
+        raise FedreplayError(f"the model cannot take images of {image_shape}: {cause}") from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,8 +1,6 @@
 """The edge servers' own training on public data, before the first round."""
 
-import copy
 import math
-from dataclasses import replace
 
 import numpy as np
 from torch import nn
@@ -14,6 +12,7 @@ from fedreplay.learning.local import Assignment, LocalTraining, Task
 from fedreplay.learning.trainer import Trainer
 from fedreplay.learning.weights import Weights, moved, weights_of
 from fedreplay.learning.workers import Workers
+from fedreplay.models.snapshot import in_float64
 from fedreplay.settings import PretrainingSettings
 
 SERVER = 2**32 - 1  # in place of a client's id, in the keys of random draws
@@ -29,16 +28,19 @@ def pretrain(
     """
     if dataset.public is None:
         raise FedreplayError(f"{dataset.name} has no public images; raise data.public_share")
-    s, like, precise = settings, weights_of(model), copy.deepcopy(model).double()
+    s, like = settings, weights_of(model)
     training = LocalTraining(seed, len(dataset.classes), 1, s.batch_size, s.lr, s.momentum)
     evaluator = Evaluator(model, dataset.shape, workers)
     validation = dataset.validation.to(workers.device)
-    task, weights = Task(SERVER, np.arange(len(dataset.public))), weights_of(precise)
+    task = Task(SERVER, np.arange(len(dataset.public)))
+    with in_float64(model):
+        trainer, weights = Trainer(model, dataset.public, training, workers), weights_of(model)
     best, best_accuracy = like, -1.0
     for epoch in range(s.epochs):
         lr = s.lr * (1 + math.cos(math.pi * epoch / s.epochs)) / 2
-        trainer = Trainer(precise, dataset.public, replace(training, lr=lr), workers)
-        (update,) = trainer.train(Assignment(epoch, moved(weights, workers.device), [task]))
+        assignment = Assignment(epoch, moved(weights, workers.device), [task])
+        with in_float64(model):
+            (update,) = trainer.at_rate(lr).train(assignment)
         weights = update.weights
         rounded = {name: weights[name].to(tensor.dtype) for name, tensor in like.items()}
         if (accuracy := evaluator.score(rounded, validation).accuracy) >= best_accuracy:

@@ -1,6 +1,5 @@
 """A traced model, with neighbouring layers merged where that is faster."""
 
-import copy
 from dataclasses import replace
 
 import torch
@@ -14,8 +13,11 @@ FUSED_WEIGHTS = {"float32": 300_000, "bfloat16": 8_000}
 
 
 class Stack:
-    def __init__(self, layers: list[Layer], trained: list[str], has_kernels: bool) -> None:
-        self.layers, self.trained, self.has_kernels = layers, trained, has_kernels
+    def __init__(
+        self, layers: list[Layer], trained: list[str], has_kernels: bool, asks_size: bool
+    ) -> None:
+        self.layers, self.trained = layers, trained
+        self.has_kernels, self.asks_size = has_kernels, asks_size
         self.dropouts = [layer for layer in layers if isinstance(layer, Dropout)]
         self.mixes_samples = any(isinstance(layer, Norm) and layer.training for layer in layers)
 
@@ -26,19 +28,18 @@ class Stack:
 
 
 def stack_of(
-    model: nn.Module, image_shape: torch.Size, device: torch.device, precision: str
+    probe: nn.Module, image_shape: torch.Size, device: torch.device, precision: str
 ) -> Stack | None:
-    """The stacked form of `model` in its present mode, or None if it has none."""
-    probe = copy.deepcopy(model).cpu()
-    layers = trace(probe, image_shape)
-    if layers is None:
+    """The stacked form of a spare copy on the CPU, in its present mode, or None if it has none."""
+    traced = trace(probe, image_shape)
+    if traced is None:
         return None
-    layers = folded = _fold_norms(layers)
+    layers = folded = _fold_norms(traced.layers)
     if device.type == "cpu":
         sizes = {name: tensor.numel() for name, tensor in probe.state_dict().items()}
         layers = _fuse_pools(layers, {n for n in sizes if sizes[n] <= FUSED_WEIGHTS[precision]})
     trained = [name for name, parameter in probe.named_parameters() if parameter.requires_grad]
-    return Stack(layers, trained, has_kernels=layers is not folded)
+    return Stack(layers, trained, has_kernels=layers is not folded, asks_size=traced.asks_size)
 
 
 def _fold_norms(layers: list[Layer]) -> list[Layer]:

@@ -16,14 +16,21 @@ from fedreplay.learning.local import LocalTraining, Task, batches
 from fedreplay.learning.stacked.layers import Dropout
 
 MASK_VALUES = 1 << 21  # drawn at a time
+POOLED_ALIGNMENT = 32  # few batch sizes make few CUDA graphs
 
 
 class Tile:
     """Arrays are [step, lane, sample]. Give tasks largest first: the last lanes end first."""
 
     def __init__(
-        self, tasks: Sequence[Task], round: int, training: LocalTraining, pooled: bool, align: int
+        self,
+        tasks: Sequence[Task],
+        round: int,
+        training: LocalTraining,
+        pooled: bool,
+        device: torch.device,
     ) -> None:
+        align = POOLED_ALIGNMENT if pooled and device.type == "cuda" else 1
         schedules = [batches(task, round, training) for task in tasks]
         widths = [schedule.shape[1] for schedule in schedules]
         starts = np.cumsum([0, *widths]).tolist() if pooled else [0] * len(tasks)

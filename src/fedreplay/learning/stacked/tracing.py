@@ -5,6 +5,7 @@ the call before. Modules and functional calls look alike here, since both end in
 functions.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from fedreplay.learning.stacked import layers
 from fedreplay.learning.stacked.layers import Layer
 
 PROBE_SAMPLES = 7
-QUESTIONS = {Tensor.size, Tensor.dim, Tensor.shape.__get__, Tensor.ndim.__get__}  # type: ignore[attr-defined]
+SIZES = {Tensor.size, Tensor.shape.__get__}  # type: ignore[attr-defined]
+QUESTIONS = {*SIZES, Tensor.dim, Tensor.ndim.__get__}  # type: ignore[attr-defined]
 RELUS = {F.relu, torch.relu, Tensor.relu}
 ACTIVATIONS = {
     *(F.leaky_relu, F.elu, F.gelu, F.silu, F.hardtanh, F.relu6),
@@ -39,10 +41,16 @@ class UnstackableError(Exception):
     pass
 
 
-def trace(model: nn.Module, image_shape: torch.Size) -> list[Layer] | None:
+@dataclass(frozen=True)
+class Trace:
+    layers: list[Layer]
+    asks_size: bool  # if so, a batch of another size may take other layers
+
+
+def trace(model: nn.Module, image_shape: torch.Size, samples: int = PROBE_SAMPLES) -> Trace | None:
     """The layers of `model` in its present mode, or None. The pass moves its running statistics."""
     state = model.state_dict(keep_vars=True)
-    x = next(model.parameters()).new_zeros(PROBE_SAMPLES, *image_shape)
+    x = next(model.parameters()).new_zeros(samples, *image_shape)
     recorder = _Recorder({id(tensor): name for name, tensor in state.items()}, x)
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), recorder:
@@ -50,26 +58,30 @@ def trace(model: nn.Module, image_shape: torch.Size) -> list[Layer] | None:
     except UnstackableError:
         return None
     weights_are_tied = len(recorder.names) < len(state)
-    return recorder.layers if scores is recorder.latest and not weights_are_tied else None
+    if scores is not recorder.latest or weights_are_tied:
+        return None
+    return Trace(recorder.layers, recorder.asks_size)
 
 
 class _Recorder(TorchFunctionMode):
     def __init__(self, names: dict[int, str], x: Tensor) -> None:
         super().__init__()
-        self.names, self.latest = names, x
+        self.names, self.latest, self.samples = names, x, len(x)
+        self.asks_size = False
         self.layers: list[Layer] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         if func in QUESTIONS:
+            self.asks_size |= func in SIZES
             return result
         if func is Tensor.add_ and self._name(args[0]).endswith("num_batches_tracked"):
             self.layers.append(layers.Counter(self._name(args[0])))
             return result
         if not args or args[0] is not self.latest or not isinstance(result, Tensor):
             raise UnstackableError
-        if result.shape[:1] != (PROBE_SAMPLES,):
+        if result.shape[:1] != (self.samples,):
             raise UnstackableError
         self.layers += self._read(func, args[0], args[1:], kwargs, result)
         self.latest = result

@@ -1,0 +1,93 @@
+"""A model's stacked form, which is given out only where it computes what the model does."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from functools import cached_property, partial
+
+import torch
+from torch import nn
+
+from fedreplay.learning.habits import Habits, side_effect
+from fedreplay.learning.local import freeze_norms
+from fedreplay.learning.stacked.stack import Stack, stack_of
+from fedreplay.learning.stacked.tracing import Trace, trace
+from fedreplay.models.probing import Mode, first_line
+from fedreplay.models.snapshot import Snapshot
+from fedreplay.randomness import watched_globals
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[], str | None]  # returns what is wrong, if anything
+
+
+class Guard:
+    """No verdict depends on an earlier round's, so a resumed run takes the same paths."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        image_shape: torch.Size,
+        device: torch.device,
+        precision: str,
+        mode: Mode,
+        habits: Habits,
+    ) -> None:
+        self._model, self._shape, self._device, self._mode = model, image_shape, device, mode
+        self._verdicts: dict[str | int, str | None] = {}
+        self._has_spoken = False
+        self.stack: Stack | None = None
+
+        def read() -> str | None:
+            if habits.objection:
+                return f"the model {habits.objection}"
+            self.stack = stack_of(self._copy(), image_shape, device, precision)
+            return None
+
+        self._passes("reading", read)
+
+    def allows(self, path: str, batch_sizes: Iterable[int], compare: Check) -> bool:
+        """`compare` holds the path to the model's own results. It is called once."""
+        sizes = sorted(set(batch_sizes)) if self.stack and self.stack.asks_size else []
+        alike = all(self._passes(size, partial(self._differs_at, size)) for size in sizes)
+        return alike and self._passes(path, compare)
+
+    def _passes(self, key: str | int, check: Check) -> bool:
+        if key not in self._verdicts:
+            try:
+                with watched_globals(self._device):
+                    self._verdicts[key] = check()
+            except CancelledError:
+                raise
+            except Exception as error:  # noqa: BLE001 (the plain loop raises the model's own)
+                self._verdicts[key] = f"a fast path met {type(error).__name__}: {first_line(error)}"
+        if self._verdicts[key] and not self._has_spoken:
+            self._has_spoken = True
+            work = "training" if self._mode.learns else "evaluation"
+            log.warning("%s takes the plain loop: %s", work, self._verdicts[key])
+        return self._verdicts[key] is None
+
+    def _copy(self) -> nn.Module:
+        model = copy.deepcopy(self._model)
+        self._mode.enter(model)
+        model.cpu()
+        return model
+
+    @cached_property
+    def _usual(self) -> tuple[nn.Module, Trace | None]:
+        """With frozen batch norm, which takes a batch of any size."""
+        probe = self._copy()
+        freeze_norms(probe)
+        return probe, trace(probe, self._shape)
+
+    def _differs_at(self, size: int) -> str | None:
+        probe, usual = self._usual
+        watch = Snapshot(probe, probe.state_dict(keep_vars=True).values())
+        with watched_globals() as drawn:
+            same = trace(probe, self._shape, size) == usual
+        effect = side_effect(drawn, watch.changes())
+        watch.restore()
+        if effect:
+            return f"the model {effect} at batch size {size}"
+        return None if same else "the model's forward pass depends on the batch size"

@@ -1,0 +1,58 @@
+"""Training made-up clients: by the trainer, and by a textbook loop that shares no code with it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from fedreplay.learning.aggregation import weighted_mean
+from fedreplay.learning.local import Assignment, LocalTraining, Task, batches
+from fedreplay.learning.trainer import Trainer
+from fedreplay.learning.weights import moved, weights_of
+from fedreplay.learning.workers import Workers
+from fedreplay.randomness import generator, seeded_globals
+from tests.samples import blobs
+
+SHAPE = (1, 16, 16)
+SAMPLES = blobs(200)
+OPTIONS = {"epochs": 1, "batch_size": 4, "lr": 0.02}
+
+
+def made(factory, dtype=torch.float64):
+    with seeded_globals(generator(1, "test")):
+        return factory().to(dtype)
+
+
+def tasks_of(sizes):
+    parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    return [Task(client, rows, label_shift=client % 2) for client, rows in enumerate(parts)]
+
+
+def train(model, sizes, path, device="cpu", workers=2, only_mean=False, rounds=1, **options):
+    pool = Workers(workers, device)
+    trainer = Trainer(model, SAMPLES, LocalTraining(3, 4, **OPTIONS | options), pool, path)
+    weights = moved(weights_of(model), pool.device)
+    for round in range(1, rounds + 1):
+        updates = trainer.train(Assignment(round, weights, tasks_of(sizes), only_mean))
+        weights = weighted_mean(updates)
+    return updates, trainer.used
+
+
+def assert_same(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-9, check_device=False)
+
+
+def textbook(factory, sizes, **options):
+    """Each client's weights after the first round, from a model that is made anew for it."""
+    training, results = LocalTraining(3, 4, **OPTIONS | options), []
+    for task in tasks_of(sizes):
+        model = made(factory)
+        model.train()
+        optimizer = torch.optim.SGD(model.parameters(), training.lr, training.momentum)
+        for rows in batches(task, 1, training):
+            batch = torch.from_numpy(rows[rows >= 0])
+            scores = model((SAMPLES.images[batch].double() - 128) / 64)
+            optimizer.zero_grad()
+            F.cross_entropy(scores, (SAMPLES.labels[batch] + task.label_shift) % 4).backward()
+            optimizer.step()
+        results.append(dict(model.state_dict()))
+    return results
