@@ -65,12 +65,15 @@ def table_1(study: Study) -> pd.DataFrame:
         ours = {kind: shown(estimate(detection(kind, arm, study))) for kind in TABLE_1}
         row = {"method": arm.upper()}
         for kind in TABLE_1:
-            row |= {f"{kind} (paper)": f"{TABLE_1.loc[arm, kind]}", f"{kind} (ours)": ours[kind]}
+            row |= {
+                f"{kind} (paper)": f"{TABLE_1.loc[arm, kind]}",
+                f"{kind} ({study.ours})": ours[kind],
+            }
         rows.append(
             row
             | {
-                "precision (ours, swapped)": ours["recall"],
-                "recall (ours, swapped)": ours["precision"],
+                f"precision ({study.ours}, swapped)": ours["recall"],
+                f"recall ({study.ours}, swapped)": ours["precision"],
             }
         )
     return pd.DataFrame(rows)

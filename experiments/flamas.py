@@ -124,7 +124,11 @@ def table_1(study: Study) -> pd.DataFrame:
     """Table 1. Each of our rows follows the paper's; ± gives a 95% interval over seeds."""
     kinds = ("accuracy, %", "minutes", "mean, %", "variance")
     table = {
-        "": ["epochs", "seeds", *(f"{kind} ({who})" for kind in kinds for who in ("paper", "ours"))]
+        "": [
+            "epochs",
+            "seeds",
+            *(f"{kind} ({who})" for kind in kinds for who in ("paper", study.ours)),
+        ]
     }
     for c in (CENTRALIZED, FEDERATED, *LOCAL_EPOCHS.values(), LATE):
         ours, seeds = [NOTHING] * 4, 0
@@ -162,6 +166,7 @@ def first_confusion(study: Study, model: str, title: str) -> Figure:
 PAPER = Paper(
     "flamas",
     "FLaMAS (Rincon, Julian and Carrascosa, 2022)",
+    dataset="mnist",
     oddities=[
         "The variances in its text (12.46 and 8.48) are not those in its table (1.17 and 0.52), "
         "and their ratio is 1.47, not 1.46.",

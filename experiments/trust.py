@@ -125,6 +125,7 @@ def _detection(curves: list[pd.DataFrame]) -> dict[str, str]:
 PAPER = Paper(
     "trust_selection",
     "Trust-augmented client selection (Rjoub, Wahab, Bentahar, Cohen and Bataineh, 2022)",
+    dataset="covid_xray",
     oddities=[
         "TDRFT's precision and recall give an F1 of 0.940, not its 0.958.",
         "2,905 images over 1,000 devices is under three each, against a batch of 128.",

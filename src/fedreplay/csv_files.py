@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 
@@ -15,7 +16,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     table.assign(**text).to_csv(path, index=False, float_format="%.6g")
 
 
-def read_csv(path: Path | str, text: Collection[str] | None = None) -> pd.DataFrame:
+def read_csv(path: Path | IO[bytes], text: Collection[str] | None = None) -> pd.DataFrame:
     """The columns in `text` are read as text and the others as numbers; all as text for None."""
     kinds = defaultdict(
         lambda: "object" if text is None else "float64", dict.fromkeys(text or (), "object")

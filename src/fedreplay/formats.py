@@ -2,11 +2,13 @@
 
 from fedreplay.errors import FedreplayError
 
-FORMAT = 1
+FORMAT = 2
 
 
-def check_format(version: object, what: object) -> None:
-    if str(version) != str(FORMAT):
+def checked_format(version: object, what: object) -> int:
+    """`migration` reads every earlier one."""
+    if str(version) not in map(str, range(1, FORMAT + 1)):
         raise FedreplayError(
-            f"{what} has format {version}, and this fedreplay reads {FORMAT}; upgrade it"
+            f"{what} has format {version}, and this fedreplay reads up to {FORMAT}; upgrade it"
         )
+    return int(str(version))

@@ -7,7 +7,6 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass
-from functools import cache
 from typing import Any
 
 from fedreplay.data.dataset import DataSettings
@@ -26,6 +25,7 @@ from fedreplay.selection.trust import TrustSettings
 
 MAX_CLIENTS = 1_000_000
 MAX_LOCAL_AGENTS = 200
+PARTS = ("model", "selector", "aggregator")
 
 
 @dataclass
@@ -66,38 +66,38 @@ class AgentSettings:
     share: int | None = within(None, 0)
 
 
-@dataclass
-class Settings:
-    experiment: str | None = None
-    arm: str | None = None
-    method: str | None = None
-    condition: str | None = None
-    profile: str = "standard"
-    scaled_down: bool = False
-    force: bool = False
-    seed: int = within(0, 0, 2**32 - 1)
-    runtime: str = one_of("simulation", "simulation", "agents")
+def _part(target: str) -> Any:
+    return field(default_factory=lambda: {"_target_": f"fedreplay.{target}"})
 
+
+@dataclass
+class Problem:
+    """What is to be solved. Methods are compared only on the same problem."""
+
+    experiment: str | None = None
+    scaled_down: bool = False
+    runtime: str = one_of("simulation", "simulation", "agents")
     data: DataSettings = field(default_factory=DataSettings)
     partition: PartitionSettings = field(default_factory=PartitionSettings)
-    model: dict[str, Any] = field(
-        default_factory=lambda: {"_target_": "fedreplay.models.flamas_cnn"}
-    )
-    selector: dict[str, Any] = field(
-        default_factory=lambda: {"_target_": "fedreplay.selection.Random"}
-    )
-    aggregator: dict[str, Any] = field(
-        default_factory=lambda: {"_target_": "fedreplay.learning.aggregation.FedAvg"}
-    )
-
+    model: dict[str, Any] = _part("models.flamas_cnn")
     clients: int | None = within(None, 1, MAX_CLIENTS)
     edges: int = within(1, 1, 1000)
     clients_per_edge: int | None = within(None, 1)
+    rounds: int = within(10, 1)
+    train: bool = True
+    fleet: FleetSettings = field(default_factory=FleetSettings)
+    attack: AttackSettings = field(default_factory=AttackSettings)
+    churn: ChurnSettings = field(default_factory=ChurnSettings)
+
+
+@dataclass
+class Method:
+    """How it is solved."""
+
+    selector: dict[str, Any] = _part("selection.Random")
+    aggregator: dict[str, Any] = _part("learning.aggregation.FedAvg")
     clients_per_round: int | None = within(None, 1)
     share_per_round: float = within(1.0, 1e-6, 1)
-    rounds: int = within(10, 1)
-
-    train: bool = True
     local_epochs: int = within(1, 1)
     batch_size: int = within(32, 1)
     lr: float = positive(0.05)
@@ -105,23 +105,16 @@ class Settings:
     proximal: float = within(0.0, 0)
     freeze_norm: bool = False
     precision: str = one_of("float32", "float32", "bfloat16")
-    path: str = one_of("auto", "auto", *PATHS)
-
-    eval_every: int = within(1, 1)
-    log_every: int = within(1, 1)
-    evaluate_clients: bool = False
-    inspect_round: int | None = within(None, 1)
-    tuning: bool = False
-    pictures: bool = True
-    timed: bool = False
-
     pretraining: PretrainingSettings = field(default_factory=PretrainingSettings)
-    fleet: FleetSettings = field(default_factory=FleetSettings)
-    attack: AttackSettings = field(default_factory=AttackSettings)
     trust: TrustSettings = field(default_factory=TrustSettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
     transfer: TransferSettings = field(default_factory=TransferSettings)
-    churn: ChurnSettings = field(default_factory=ChurnSettings)
+
+
+@dataclass
+class PartSections:
+    """Each belongs to the method of a run whose selector or aggregator asks for it."""
+
     dqn: DqnSettings = field(default_factory=DqnSettings)
     oort: OortSettings = field(default_factory=OortSettings)
     power_of_choice: PowerOfChoiceSettings = field(default_factory=PowerOfChoiceSettings)
@@ -129,12 +122,41 @@ class Settings:
     fedavgm: FedavgmSettings = field(default_factory=FedavgmSettings)
     fedadam: FedadamSettings = field(default_factory=FedadamSettings)
     robust: RobustSettings = field(default_factory=RobustSettings)
-    agents: AgentSettings = field(default_factory=AgentSettings)
 
+
+@dataclass
+class Recording:
+    """What is measured, and by which arithmetic. It changes what a run stores."""
+
+    eval_every: int = within(1, 1)
+    log_every: int = within(1, 1)
+    evaluate_clients: bool = False
+    inspect_round: int | None = within(None, 1)
+    tuning: bool = False
+    path: str = one_of("auto", "auto", *PATHS)
+
+
+@dataclass
+class Execution:
+    """Where and how a run is carried out, and what it is called. It makes no other run."""
+
+    arm: str | None = None
+    method: str | None = None
+    condition: str | None = None
+    profile: str = "standard"
+    force: bool = False
+    pictures: bool = True
+    timed: bool = False
+    agents: AgentSettings = field(default_factory=AgentSettings)
     workers: int | None = within(None, 1, 1024)
     device: str = one_of("auto", "auto", "cpu", "cuda")
     data_dir: str = field(default_factory=lambda: os.environ.get("FEDREPLAY_DATA") or "data")
     results_dir: str = "results"
+
+
+@dataclass
+class Settings(Execution, Recording, PartSections, Method, Problem):
+    seed: int = within(0, 0, 2**32 - 1)
 
     @property
     def smallest_edge(self) -> int:
@@ -163,6 +185,5 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield f"{prefix}{name}", text
 
 
-@cache
 def flat_defaults() -> dict[str, str]:
     return dict(flatten(asdict(Settings())))

@@ -43,7 +43,7 @@ def _bad_combinations(s: Settings) -> Iterator[str]:
         yield f"trust.warm_up={s.trust.warm_up} exceeds trust.history={s.trust.history}"
     if s.pretraining.epochs and not s.data.public_share:
         yield "pretraining needs public data; set data.public_share above 0"
-    if s.partition.size_sigma and s.partition.name not in ("iid", "dirichlet"):
+    if s.partition.size_sigma and s.partition.name not in ("auto", "iid", "dirichlet"):
         yield f"partition.size_sigma applies to iid and dirichlet, not to {s.partition.name}"
     if s.agents.silence < 2 * s.agents.heartbeat:
         yield "agents.silence must be at least twice agents.heartbeat"

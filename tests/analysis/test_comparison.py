@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import pandas as pd
 import pytest
@@ -6,8 +7,9 @@ from scipy import stats
 
 from fedreplay.analysis import plots
 from fedreplay.analysis.comparison import compare
-from fedreplay.analysis.results import Results, newest_runs
+from fedreplay.analysis.results import Results
 from fedreplay.analysis.tables import file_name, latex, markdown
+from fedreplay.analysis.versions import newest_runs
 from fedreplay.csv_files import read_csv, write_csv
 from fedreplay.errors import FedreplayError
 
@@ -37,8 +39,9 @@ def run(accuracies, seed, source="v1", status="FINISHED", **params):
         "setting": str(params),
     }
     row |= {
-        "format": "1",
+        "format": "2",
         "dataset": "toy",
+        "data": "mnist",
         "dataset_note": "",
         "tuning": "false",
         "train": "true",
@@ -160,3 +163,50 @@ def test_names_stay_text_everywhere(tmp_path):
     figure = comparison.figure()
     plots.save(figure, tmp_path, "figure")
     assert set(NASTY) < {text.get_text() for text in figure.axes[1].get_legend().get_texts()}
+
+
+def test_different_problems_are_listed_with_their_difference_and_never_tested():
+    made = [run([0.1], seed, rounds="1") for seed in range(3)]
+    made += [run([0.9], seed, rounds="20", selector="oort") for seed in range(3)]
+    table = table_of(made)
+    assert table.index.tolist() == ["oort, rounds=20", "random, rounds=1"]
+    assert not {"gap", "Holm p"} & set(table.columns)
+    assert table_of(made, baseline={"rounds": "1"})["gap"].tolist() == ["80.00 ± 0.00", "baseline"]
+
+
+def test_a_title_shows_every_difference_between_problems():
+    problems = [{"rounds": "5", "clients": "4"}, {"rounds": "9", "clients": "8"}]
+    made = [run([0.5], 0, selector=s, **p) for p in problems for s in ("random", "oort")]
+    titles = [each.title for each in compare(results_of(made))]
+    assert titles == ["toy, clients=4, rounds=5", "toy, clients=8, rounds=9"]
+
+
+def test_two_folders_of_images_get_a_table_each():
+    made = [run([0.5], 0, fingerprint=digest) for digest in ("aaaaaaaa", "bbbbbbbb")]
+    assert [each.title for each in compare(results_of(made))] == ["toy aaaaaa", "toy bbbbbb"]
+
+
+def test_a_baseline_without_attack_meets_the_attacks():
+    made = [run([0.9], 0, **{"attack.share": "0.0"})]
+    made += [run([0.5], 0, **{"attack.share": "0.3", "attack.kinds": '["noise"]'})]
+    gaps = table_of(made, baseline={"attack.share": "0"})["gap"]
+    assert gaps.to_dict() == {
+        'attack.kinds=["noise"], attack.share=0.3': "-40.00",
+        "random": "baseline",
+    }
+
+
+def test_a_table_has_one_version_of_a_users_file_and_says_what_it_left_out():
+    def own(beta, version):
+        row, curve = run([0.5], 0, version, aggregator="own.Mine", **{"aggregator.beta": beta})
+        return row | {"code": json.dumps({"own.py": version})}, curve
+
+    made = [run([0.5], 0, aggregator="fedavg"), *(own(beta, "v1") for beta in ("0", "2", "10"))]
+    (comparison,) = compare(results_of([*made, own("10", "v2")]))
+    assert comparison.table["method"].tolist() == ["fedavg", "own.Mine, aggregator.beta=10"]
+    assert "aggregator.beta=0; own.Mine, aggregator.beta=2." in comparison.caption
+
+
+def test_a_row_names_the_baseline_that_it_met():
+    table = table_of([run([0.5], 0, lr="0.1"), run([0.6], 0, lr="0.3", selector="oort")])
+    assert table.loc["oort, lr=0.3", "against"] == "random, lr=0.1"

@@ -103,6 +103,11 @@ def test_only_the_papers_own_runs_decide():
     )
 
 
+def test_the_other_papers_data_and_doubtful_runs_decide_nothing():
+    case = (95 + WOBBLE, near(95))
+    assert verdicts(case, dataset="covid_xray") == verdicts(case, flaw="Doubtful.") == ["undecided"]
+
+
 def test_missing_runs_name_their_command():
     def measure(_):
         raise MissingRunsError("make exp3")

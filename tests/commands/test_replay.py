@@ -7,11 +7,13 @@ import urllib.request
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from fedreplay.analysis.experiment import NAMES
 from fedreplay.analysis.report import all_claims
 from fedreplay.analysis.results import Results
-from fedreplay.jobs.configuration import compose_job, deciding, matching_arm
+from fedreplay.jobs.arms import matching_arm
+from fedreplay.jobs.configuration import compose_job
 from fedreplay.jobs.launching import composing
 from tests.processes import BIN, ROOT, SMALL, all_gone, fedreplay, main, runs
 
@@ -24,6 +26,8 @@ def test_the_demo_passes_90_percent_without_chatter_and_decides_nothing(
 ):
     output = started("fedreplay-replay", "exp2", "data=mnist5k").ends()
     assert float(re.search(r"accuracy within 5 rounds, % +96.5 +([\d.]+)", output)[1]) > 90
+    assert "batch_size=32 for 128, lr=0.02 for 0.001, momentum=0.9 for 0.5" in output
+    assert re.search("paper, on mnist +stand-in mnist5k", output)
     assert not re.search("INFO|WARN|Warning|Traceback", output)
     figures = re.findall(r"results/figures/\S+", output)
     assert figures
@@ -35,6 +39,9 @@ def test_the_demo_passes_90_percent_without_chatter_and_decides_nothing(
     assert list(claims) == COLUMNS.split()
     assert set(claims["verdict"]) == {"undecided"}
     assert (here / "results/report/report.md").read_text().splitlines()[2] == "## Verdicts"
+    table_1 = (here / "results/report/tables/flamas_table_1.md").read_text()
+    assert "(ours)" not in table_1
+    assert "lr=0.02 for 0.001" in table_1
 
 
 def test_overrides_that_switch_metrics_off_leave_gaps_in_the_table(here, monkeypatch, capsys):
@@ -108,7 +115,7 @@ def test_every_arm_composes_in_every_profile_and_is_a_setting_of_its_own(name):
             point = [f"{axis}={values[0]}" for axis, values in replay.axes(arm).items()]
             job = compose_job([f"experiment={name}", *replay.overrides(arm), *point])
             assert matching_arm(job) == arm
-            settings.add(tuple(deciding(job.params)))
+            settings.add(job.description.setting(""))
     assert len(settings) == len(replay.arms | replay.controls)
 
 
@@ -128,6 +135,26 @@ def test_tuning_gives_each_method_one_budget_on_validation_and_fresh_seeds_after
         == [("0", "0.05")] * 2 + [("1", "0.05")] * 2
     )
     assert re.search(r"random +2 .*baseline", capsys.readouterr().out)
+
+
+def test_trials_and_final_runs_share_one_test_set(here, monkeypatch):
+    from fedreplay.jobs import execution
+
+    for name in "ab":
+        (here / "images" / name).mkdir(parents=True)
+        for number in range(20):
+            Image.new("L", (8, 8), number + 100 * (name == "a")).save(f"images/{name}/{number}.png")
+    test_sets, assemble = {}, execution.assemble
+
+    def spy(settings, dataset, **options):
+        test_sets[settings.seed] = dataset.test.images.numpy().tobytes()
+        return assemble(settings, dataset, **options)
+
+    monkeypatch.setattr(execution, "assemble", spy)
+    own = ["data=image_folder", "data_dir=images", "model=mlp", "rounds=1", "pictures=false"]
+    main(monkeypatch, "tune", *own, SERIAL, "--try", "lr=0.1", "--seeds", "2")
+    assert sorted(test_sets) == [0, 1, 1000]
+    assert len(set(test_sets.values())) == 1
 
 
 def test_the_leaderboard_adds_ones_own_selector_and_repeats_no_baseline(here, monkeypatch, capsys):

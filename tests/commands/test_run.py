@@ -280,7 +280,7 @@ def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(here, started):
         fedreplay(*SMALL, "results_dir=disk")
         big = [*SMALL, "results_dir=disk", "model=xray_cnn", "data.train_samples=30"]
         output = started("fedreplay", *big).ends(1)
-        assert re.search("error: .*disk.artifacts.*No space left on device", output)
+        assert re.search("error: .*disk.(artifacts|checkpoints).*No space left on device", output)
         assert "Traceback" not in output
         subprocess.run(["mount", "-o", "remount,size=64m", "disk"], check=True)
         fedreplay(*big)

@@ -2,5 +2,5 @@
 defaults:
   - joblib
 
-n_jobs: ${parallel_jobs:${hydra.overrides.task},${runtime},${timed}}
+n_jobs: ${parallel_jobs:${runtime},${timed}}
 batch_size: "1"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fedreplay.analysis.statistics import Estimate, estimate, holm
-from fedreplay.analysis.study import DECIDING_SEEDS, PAPERS_DATA, Study
+from fedreplay.analysis.study import DECIDING_SEEDS, Study
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 SIGNIFICANCE = 0.05
@@ -105,7 +105,7 @@ def judge(claims: Sequence[Claim], study: Study, paper: str) -> pd.DataFrame:
         notes = (
             reason,
             claim.rests_on and f"rests on {claim.rests_on}",
-            study.first("dataset_note"),
+            study.note,
         )
         rows.append(
             {
@@ -144,7 +144,9 @@ def _verdict(claim: Claim, study: Study, ours: Estimate, p: float, missing: str)
         return UNDECIDED, f"runs are missing: {missing}"
     if study.modified:
         return UNDECIDED, "the settings were modified"
-    if study.first("dataset") not in PAPERS_DATA:
+    if study.first("flaw"):
+        return UNDECIDED, "an earlier release may have got these runs wrong"
+    if study.is_stand_in:
         return UNDECIDED, f"{study.first('dataset')} is not the paper's data"
     if ours.count < DECIDING_SEEDS and not isinstance(claim.rule, Unjudged):
         return UNDECIDED, f"fewer than {DECIDING_SEEDS} seeds"

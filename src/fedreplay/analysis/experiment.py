@@ -1,6 +1,5 @@
 """What a runner in `experiments/` declares, and its table beside the paper."""
 
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 
 from fedreplay.analysis.claims import Claim, judge
 from fedreplay.analysis.plots import footnote
-from fedreplay.analysis.study import Study
+from fedreplay.analysis.study import Study, runner
 from fedreplay.analysis.tables import with_interval
 
 NAMES = tuple(f"exp{number}" for number in range(1, 10))
@@ -22,6 +21,7 @@ Made = TypeVar("Made")
 class Paper:
     name: str
     title: str
+    dataset: str
     oddities: Sequence[str]  # what does not add up in it
     tables: Mapping[str, Callable[[Study], pd.DataFrame]] = field(default_factory=dict)
     figures: Mapping[str, Callable[[], Figure]] = field(default_factory=dict)  # that need no runs
@@ -45,7 +45,7 @@ class Experiment:
 
     def draw(self, study: Study) -> Iterator[tuple[str, str, Figure]]:
         for name, caption, figure in possible(self.figures, study):
-            yield name, caption, footnote(figure, study.first("dataset_note"))
+            yield name, caption, footnote(figure, study.note)
 
     def headlines(self, study: Study, reference: pd.DataFrame) -> pd.DataFrame:
         """Its main numbers: the paper's, this study's, and those of the reference claims."""
@@ -55,11 +55,12 @@ class Experiment:
             .set_index("claim")
             .reindex(ours["claim"])
         )
+        on = f", on {study.papers_data}" if study.is_stand_in else ""
         columns = {
             "": ours["claim"].tolist(),
-            "paper": ours["reported"].tolist(),
-            "this run": measured(ours),
-            "our reference": measured(theirs),
+            f"paper{on}": ours["reported"].tolist(),
+            study.ours if study.is_stand_in else "this run": measured(ours),
+            f"our reference{on}": measured(theirs),
             "its verdict": theirs["verdict"].fillna("").tolist(),
         }
         return pd.DataFrame(columns)
@@ -81,4 +82,4 @@ def possible(
 
 
 def experiment(name: str) -> Experiment:
-    return importlib.import_module(f"fedreplay.experiments.{name}").EXPERIMENT  # type: ignore[no-any-return]
+    return runner(name)  # type: ignore[no-any-return]

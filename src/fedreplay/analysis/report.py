@@ -35,21 +35,26 @@ def verdict_counts(claims: pd.DataFrame) -> pd.DataFrame:
     return counts.rename_axis(columns=None).reset_index()
 
 
-def claim_table(claims: pd.DataFrame, dataset_note: str = "") -> pd.DataFrame:
-    table = claims[["claim", "reported"]].assign(measured=measured(claims), seeds=claims["seeds"])
+def claim_table(claims: pd.DataFrame, study: Study) -> pd.DataFrame:
+    ours = {study.ours if study.is_stand_in else "measured": measured(claims)}
+    table = claims[["claim", "reported"]].assign(**ours, seeds=claims["seeds"])
     return table.assign(
-        verdict=claims["verdict"], note=claims["note"].str.removesuffix(f"; {dataset_note}")
+        verdict=claims["verdict"], note=claims["note"].str.removesuffix(f"; {study.note}")
     )
+
+
+def of_a_paper(runs: pd.DataFrame) -> pd.Series:
+    return (runs["arm"] != "") & runs["experiment"].isin(NAMES)
 
 
 def own_comparisons(
     results: Results, baseline: Mapping[str, str] | None = None, target: float | None = None
 ) -> list[Comparison]:
-    """Of each experiment that has runs which are none of its arms, those runs and the arms at
-    the same conditions."""
+    """Of each experiment that has runs which are no paper's arms, those runs and the arms on the
+    same problems."""
     runs = results.runs
-    own = runs[runs["experiment"].isin(runs.loc[runs["arm"] == "", "experiment"])]
-    labels = set(own.loc[own["arm"] == "", "setting"])
+    own = runs[runs["experiment"].isin(runs.loc[~of_a_paper(runs), "experiment"])]
+    labels = set(own.loc[~of_a_paper(own), "setting"])
     found = compare(replace(results, runs=own), baseline, target)
     return [each for each in found if each.settings & labels]
 
@@ -60,7 +65,7 @@ def write_report(results: Results, folder: Path, comparisons: Sequence[Compariso
     _remove_last_report(folder)
     claims = all_claims(results)
     write_csv(claims, folder / "claims.csv")
-    replayed = bool((results.runs["arm"] != "").any())
+    replayed = bool(of_a_paper(results.runs).any())
     lines = ["# fedreplay report"]
     if replayed or not comparisons:
         lines += _verdicts(results, claims)
@@ -96,9 +101,8 @@ def _verdicts(results: Results, claims: pd.DataFrame) -> Iterator[str]:
     yield "## Verdicts"
     yield markdown(verdict_counts(claims))
     yield "The claims follow by experiment, and are in claims.csv. ± is a 95% interval over seeds."
-    for note in (
-        results.runs.loc[results.runs["arm"] != ""].get("dataset_note", pd.Series()).unique()
-    ):
+    runs = results.runs[of_a_paper(results.runs)]
+    for note in runs["dataset_note"].unique():
         yield markdown_text(note)
     if commands := missing_commands(claims):
         yield (
@@ -106,8 +110,7 @@ def _verdicts(results: Results, claims: pd.DataFrame) -> Iterator[str]:
             + ", ".join(f"`{command}`" for command in commands)
             + "."
         )
-    runs = results.runs
-    if len(runs) and (failed := runs.query("status == 'FAILED' and arm != ''")["name"].tolist()):
+    if len(runs) and (failed := runs.loc[runs["status"] == "FAILED", "name"].tolist()):
         yield "Failed, and in no result: " + "; ".join(map(markdown_text, failed)) + "."
 
 
@@ -117,7 +120,7 @@ def paper_section(study: Study, folder: Path) -> Iterator[str]:
     yield f"## {paper.title}"
     yield "What does not add up in the paper:"
     yield "\n".join(f"- {oddity}" for oddity in paper.oddities)
-    yield from _tables(possible(paper.tables, study), folder, "")
+    yield from _tables(possible(paper.tables, study), folder, study.note)
     yield from _figures(
         ((name, draw.__doc__ or "", draw()) for name, draw in paper.figures.items()), folder
     )
@@ -125,12 +128,12 @@ def paper_section(study: Study, folder: Path) -> Iterator[str]:
 
 def experiment_section(study: Study, folder: Path) -> Iterator[str]:
     runner = experiment(study.experiment)
-    note, scaled = study.first("dataset_note"), study.first("scaled_down") == "true"
+    note, scaled = study.note, study.first("scaled_down") == "true"
     hardware = "; ".join(study.runs["hardware"].unique())
     yield f"### {runner.name}: {runner.title}"
     size = f"Profile {study.first('profile')}" + (", scaled down" if scaled else "")
     yield markdown_text(f"{size}, on {study.first('dataset')}. {note} Run on: {hardware}.")
-    yield markdown(claim_table(runner.verdicts(study), note))
+    yield markdown(claim_table(runner.verdicts(study), study))
     yield from _tables(possible({**runner.tables, **runner.controls}, study), folder, note)
     yield from _figures(runner.draw(study), folder)
 

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fedreplay.analysis.measures import Curves
+from fedreplay.analysis.versions import newest_runs
 from fedreplay.csv_files import read_csv, write_csv
 from fedreplay.errors import FedreplayError
-from fedreplay.formats import check_format
+from fedreplay.migration import upgraded_run
 
 # The tables beside `runs`, each with its columns of text.
 TEXT_COLUMNS = {
@@ -20,6 +21,7 @@ TEXT_COLUMNS = {
     "clients": ("run", "role"),
 }
 NEEDED = ("run", "status", "format", "setting", "source", "seed", "asked_at", "experiment", "arm")
+FACTS = ("dataset", "dataset_note", "fingerprint", "changes", "flaw", "package", "code")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Results:
             filled = [table for table in pieces[name] if len(table)]
             rows = pd.concat(filled or [pd.DataFrame()], ignore_index=True)
             tables[name] = rows.reindex(columns=list(dict.fromkeys([*text, *rows.columns])))
-        runs = runs.reindex(columns=list(dict.fromkeys([*NEEDED, *runs.columns]))).fillna("")
+        runs = runs.reindex(
+            columns=list(dict.fromkeys([*NEEDED, *FACTS, *runs.columns])), fill_value=""
+        ).fillna("")
         kept = {name: table[table["run"].isin(runs["run"])] for name, table in tables.items()}
         return cls(runs.reset_index(drop=True), **kept)
 
@@ -47,8 +51,13 @@ class Results:
     def read(cls, folder: str | Path) -> "Results":
         runs = _read(Path(folder, "runs.csv"), None, NEEDED)
         runs = runs.replace({"TRUE": "true", "FALSE": "false"})  # as a spreadsheet saves them
-        for version in runs["format"].unique():
-            check_format(version, Path(folder, "runs.csv"))
+        try:
+            runs = pd.DataFrame(map(upgraded_run, runs.to_dict("records")))
+        except (KeyError, ValueError) as error:
+            raise FedreplayError(
+                f"{folder}/runs.csv lacks or spoils {error}; export it again"
+            ) from None
+        runs = runs if len(runs) else pd.DataFrame(columns=list(NEEDED))
         tables = {
             n: [_read(Path(folder, f"{n}.csv"), text, text)] for n, text in TEXT_COLUMNS.items()
         }
@@ -92,19 +101,6 @@ class Results:
             curve = pd.DataFrame(values[rows][:, logged], columns=metrics.columns[logged])
             curves[run] = curve.set_axis(curve["round"].astype(int))
         return curves
-
-
-def newest_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """For each setting its newest source version, and for each seed its newest finished run."""
-    if runs.empty:
-        return runs
-    runs = runs.sort_values("asked_at", key=pd.to_numeric)
-    runs = runs[runs["source"] == runs.groupby("setting")["source"].transform("last")]
-    runs = runs.sort_values("status", key=lambda status: status == "FINISHED", kind="stable")
-    runs = runs.drop_duplicates(["setting", "seed"], keep="last")
-    return runs.sort_values("seed", key=pd.to_numeric).sort_values(
-        ["experiment", "arm", "setting"], kind="stable"
-    )
 
 
 def _read(path: Path, text: Sequence[str] | None, needed: Sequence[str]) -> pd.DataFrame:

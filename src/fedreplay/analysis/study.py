@@ -1,17 +1,23 @@
 """One experiment's runs, on one dataset at one scale, by arm."""
 
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
 from fedreplay.analysis.measures import Curves, by_round
 from fedreplay.analysis.results import Results
 
-PAPERS_DATA = ("mnist", "covid_xray")
 DECIDING_SEEDS = 5
 AXES = ("edges", "clients_per_edge")
+
+
+def runner(experiment: str) -> Any:
+    """What `experiments/` declares for it."""
+    return importlib.import_module(f"fedreplay.experiments.{experiment}").EXPERIMENT
 
 
 class MissingRunsError(Exception):
@@ -43,12 +49,41 @@ class Study:
             return cls(results, experiment, runs)
         scale = runs["profile"].where(runs["scaled_down"] == "true", "full")
 
-        def rank(group: tuple[tuple[str, str], pd.DataFrame]) -> tuple[bool, ...]:
-            (data, size), rows = group
+        def rank(rows: pd.DataFrame) -> tuple[bool, ...]:
+            study, size = cls(results, experiment, rows), scale[rows.index[0]]
             enough = rows["seed"].nunique() >= DECIDING_SEEDS
-            return (data in PAPERS_DATA, enough, size == "full", size != "quick")
+            sound = not study.first("flaw")
+            return (not study.is_stand_in, sound, enough, size == "full", size != "quick")
 
-        return cls(results, experiment, max(runs.groupby(["dataset", scale]), key=rank)[1])
+        # Each folder of images is a dataset of its own.
+        folder = runs["fingerprint"].where(runs["dataset"] == "image_folder", "")
+        sets = runs.groupby(["dataset", "dataset_note", "flaw", folder, scale])
+        return cls(results, experiment, max((rows for _, rows in sets), key=rank))
+
+    @property
+    def papers_data(self) -> str:
+        return str(runner(self.experiment).paper.dataset)
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.first("dataset") not in ("", self.papers_data)
+
+    @property
+    def ours(self) -> str:
+        """What a table calls this study's numbers."""
+        return f"stand-in {self.first('dataset')}" if self.is_stand_in else "ours"
+
+    @property
+    def note(self) -> str:
+        """What a reader of any of its numbers must know."""
+        notes = [self.first("dataset_note"), self.first("flaw")]
+        if self.is_stand_in:
+            notes.append(
+                f"These numbers cannot be held to the paper's, which are of {self.papers_data}."
+            )
+        if self.first("changes"):
+            notes.append(f"On this data the runs take {self.first('changes')}.")
+        return " ".join(filter(None, notes))
 
     def other(self, experiment: str) -> "Study":
         """Another experiment of the same paper, on the same data."""
@@ -62,7 +97,7 @@ class Study:
         return (MissingRunsError, LookupError, ValueError) if self.modified else (MissingRunsError,)
 
     def first(self, column: str) -> str:
-        return str(self.runs[column].iloc[0]) if len(self.runs) else ""
+        return str(self.runs[column].iloc[0]) if len(self.runs) and column in self.runs else ""
 
     def rows(self, arm: str, **point: int) -> pd.DataFrame:
         """One run a seed, all of one setting: the newest, if releases have differed."""

@@ -5,7 +5,7 @@ import shlex
 
 from fedreplay.commands.tune import compare_tuned
 from fedreplay.jobs.console import command, count
-from fedreplay.jobs.lists import JobList
+from fedreplay.jobs.lists import JobList, add_config_dir
 
 SELECTORS = (
     "random",
@@ -40,9 +40,10 @@ def main() -> None:
     parser.add_argument("--data", action="append", help=f"default: {' and '.join(DATA)}")
     parser.add_argument("--condition", action="append", choices=CONDITIONS, help="default: all")
     parser.add_argument("--seeds", type=count, default=5)
+    add_config_dir(parser)
     options = parser.parse_intermixed_args()
     with command():
-        jobs = JobList(["experiment=leaderboard", *options.overrides])
+        jobs = JobList(["experiment=leaderboard", *options.overrides], options.config_dir)
         methods = [
             *(shlex.split(f"selector={own}") for own in options.selector),
             *map(str.split, METHODS),

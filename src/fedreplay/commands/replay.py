@@ -9,9 +9,12 @@ from pathlib import Path
 import joblib
 
 from fedreplay.errors import FedreplayError
-from fedreplay.jobs.configuration import Replay, key
+from fedreplay.jobs.arms import changes_for_data
+from fedreplay.jobs.choices import key
+from fedreplay.jobs.configuration import Replay
 from fedreplay.jobs.console import command, count, show
-from fedreplay.jobs.lists import JobList, Line
+from fedreplay.jobs.launching import composing
+from fedreplay.jobs.lists import JobList, Line, add_config_dir
 
 
 def main() -> None:
@@ -21,9 +24,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=count, default=1, help="how many, from seed 0")
     parser.add_argument("--controls", action="store_true", help="our own arms too")
     parser.add_argument("--control-seeds", type=count, help="default: as many as --seeds")
+    add_config_dir(parser)
     options = parser.parse_intermixed_args()
     with command():
-        jobs = JobList([f"experiment={options.experiment}", *options.overrides])
+        jobs = JobList([f"experiment={options.experiment}", *options.overrides], options.config_dir)
         replay, given = jobs.base.replay, set(map(key, options.overrides))
         if "seed" in given and options.seeds > 1:
             raise FedreplayError("give a count of seeds or seed=, not both")
@@ -32,6 +36,7 @@ def main() -> None:
             replay.controls, control_seeds
         )
         lines = dict(_lines(replay, seeds, given))
+        jobs.refuse_idle(list(lines))
         seconds = replay.seconds * options.seeds + replay.control_seconds * control_seeds
         print(
             f"{options.experiment}, profile {jobs.base.settings.profile}: {len(lines)} "
@@ -39,6 +44,9 @@ def main() -> None:
             "settings. Finished runs are skipped.",
             flush=True,
         )
+        with composing():
+            if changes := changes_for_data(jobs.base):
+                print(f"On this data it takes {changes}.", flush=True)
         timed = [line for line, arm in lines.items() if "timed=true" in replay.overrides(arm)]
         jobs.run([line for line in lines if line not in timed])
         jobs.run(timed, *["timed=true"] * ("timed" not in given))
@@ -88,7 +96,7 @@ def _present(name: str, jobs: JobList, lines: dict[Line, str]) -> None:
     scale = ", scaled down" * (study.first("scaled_down") == "true") + ", modified" * study.modified
     print(f"\n{name}: {runner.title} ({study.first('dataset')}{scale})\n")
     show(runner.headlines(study, reference))
-    print(*filter(None, (study.first("dataset_note"), runner.remark(study))), sep="\n")
+    print(*filter(None, (study.note, runner.remark(study))), sep="\n")
     if set(lines.values()) & set(jobs.base.replay.controls):
         for _, caption, table in possible(runner.controls, study):
             print(f"\n{caption}")

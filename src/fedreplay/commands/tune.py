@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fedreplay.commands.report import present
 from fedreplay.errors import FedreplayError
-from fedreplay.jobs.configuration import key
+from fedreplay.jobs.choices import key
 from fedreplay.jobs.console import command, count
 from fedreplay.jobs.launching import with_paths_quoted
-from fedreplay.jobs.lists import JobList, Line
+from fedreplay.jobs.lists import JobList, Line, add_config_dir
 from fedreplay.jobs.tuning import choices, trials, tune_and_compare
 
 EXAMPLE = "fedreplay-tune selector=random,oort clients_per_round=3 --try lr=0.01,0.1"
@@ -34,6 +34,7 @@ def main() -> None:
     )
     parser.add_argument("--tuning-seeds", type=count, default=1)
     parser.add_argument("--seeds", type=count, default=5, help="of the winners")
+    add_config_dir(parser)
     options = parser.parse_intermixed_args()
     with command():
         options.overrides = with_paths_quoted(options.overrides)
@@ -41,7 +42,8 @@ def main() -> None:
         tried = [text.partition("=")[0].rpartition(":")[2].lstrip("+") for text in options.spaces]
         if fixed := {"seed", *tried} & set(map(key, options.overrides)):
             raise FedreplayError(f"leave out {min(fixed)}=; tuning sets it")
-        jobs = JobList([override for override in options.overrides if override not in swept])
+        shared = [override for override in options.overrides if override not in swept]
+        jobs = JobList(shared, options.config_dir)
         spaces = _spaces(choices(swept), options.spaces)
         compare_tuned(
             jobs, trials(spaces, options.budget), options.tuning_seeds, options.seeds, "tuned"

@@ -21,9 +21,12 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0)
     options = parser.parse_args()
     with command():
+        from fedreplay.tracking.export import tag_flaws
         from fedreplay.tracking.store import Store
 
-        store = Store(options.results_dir)
+        store = Store(options.results_dir, only_reading=True)
+        newest = store.runs()
+        tag_flaws(store, newest)
         with socket.create_server(("127.0.0.1", options.port)) as probe:
             port = probe.getsockname()[1]
         server = subprocess.Popen(
@@ -40,7 +43,6 @@ def main() -> None:
         try:
             with suppress(KeyboardInterrupt):
                 _await_port(server, port)
-                newest = store.runs("")
                 page = (
                     f"#/experiments/{newest[0].info.experiment_id}/runs{TRAINING}" if newest else ""
                 )

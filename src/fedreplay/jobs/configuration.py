@@ -1,33 +1,44 @@
-"""Hydra's schema, and a composed config as settings with names."""
+"""Hydra's schema, and a composed config as a job."""
 
 import difflib
+import inspect
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import resources
 from typing import Any
 
 from hydra import compose
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from omegaconf import DictConfig, OmegaConf
 
+from fedreplay import parts
+from fedreplay.description import (
+    DEFAULTS,
+    Description,
+    decides,
+    describe,
+    params_of,
+    plain,
+    section,
+    sections_asked,
+    unused,
+)
 from fedreplay.errors import FedreplayError
-from fedreplay.settings import Settings, flat_defaults, flatten, settings_from
+from fedreplay.jobs.choices import GROUPS, Choices, key
+from fedreplay.settings import PARTS, Settings, flatten, settings_from
+from fedreplay.tracking.reading import READS
 from fedreplay.validation import validate
 
 CONFIGS = "fedreplay.conf"
-PARTS = ("model", "selector", "aggregator")
-# These change how a run is carried out or what it is called, and not its result.
-NEUTRAL = {
-    *("seed", "force", "workers", "device", "data_dir", "results_dir", "pictures", "timed"),
-    *("arm", "method", "condition", "profile", *PARTS),
-    *(f"agents.{key}" for key in ("host", "port", "ca_file", "register", "heartbeat", "silence")),
-    "agents.min_clients",
-}
 SWEEP = re.compile(r"(\w+)=(\d+(?:,\d+)+)")
+DIGITS = 12  # of a number; Hydra's range(0.1,0.4,0.1) ends in 0.30000000000000004
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Replay:
     seconds: float = 0  # one seed of the arms, on two cores
     control_seconds: float = 0
     job: str | None = None  # more overrides, so that a sweep can be any list of runs
+    ledger: str | None = None  # the folder in which each job of such a list names its run
 
     def overrides(self, name: str) -> list[str]:
         return [o for o in (self.arms | self.controls)[name].split() if not SWEEP.fullmatch(o)]
@@ -56,17 +68,6 @@ class Config(Settings):
     replay: Replay = field(default_factory=Replay)
 
 
-def register_configs(arguments: Sequence[str]) -> None:
-    """The schema, and an option for each part that is named by its path: selector=my_file.Mine."""
-    store = ConfigStore.instance()
-    if "schema.yaml" not in store.list(""):
-        store.store("schema", Config)
-    for kind, _, options in (argument.partition("=") for argument in arguments):
-        for option in options.split(",") if kind in PARTS else ():
-            if re.fullmatch(r"\w+(\.\w+)+", option):
-                store.store(option, {"_target_": option}, group=kind)
-
-
 @dataclass(frozen=True)
 class Job:
     """`arm` in the settings is set only if they are that arm's, unmodified."""
@@ -75,144 +76,207 @@ class Job:
     replay: Replay
     choices: Mapping[str, str]
     overrides: Sequence[str]
-    asked_as: str = ""  # its line in a list of runs
+    searchpath: Sequence[str] = ()  # the override that names the user's config folders
+    idle: Mapping[str, str] = field(default_factory=dict)  # each key typed in vain, and why
 
-    @property
-    def params(self) -> dict[str, str]:
-        """Every setting as text, with groups by the chosen name."""
-        params = dict(flatten(asdict(self.settings)))
-        params |= {group: params.pop(f"{group}.name") for group in ("data", "partition")}
-        for kind in PARTS:
-            target = params[f"{kind}._target_"]
-            built_in = BUILT_IN.get(target, target)
-            params[kind] = (
-                "fedprox" if built_in == "fedavg" and self.settings.proximal else built_in
-            )
-            if (
-                built_in == target
-                and "." not in (choice := self.choices[kind])
-                and choice not in (*BUILT_IN.values(), "fedprox")
-            ):
-                params[kind] = choice  # a file in the user's own config folder
-        return params
+    @cached_property
+    def description(self) -> Description:
+        names = {kind: self._part_name(kind) for kind in PARTS}
+        return Description({**describe(self.settings).params, **names})
+
+    def _part_name(self, kind: str) -> str:
+        target, choice = str(getattr(self.settings, kind)["_target_"]), self.choices[kind]
+        if target in BUILT_IN:
+            proximal = BUILT_IN[target] == "fedavg" and self.settings.proximal
+            return "fedprox" if proximal else BUILT_IN[target]
+        own_file = "." not in choice and choice not in options(kind)
+        return choice if own_file and f"{kind}._target_" not in map(key, self.overrides) else target
 
     @property
     def name(self) -> str:
+        """The experiment and arm, then what else was typed, as far as it has an effect."""
         s = self.settings
-        hidden = {"experiment", "arm", *(NEUTRAL - {"method", "condition", "profile", *PARTS})}
-        hidden |= {f"agents.{name}" for name in vars(s.agents)}
+        shown = {name for name in self.description.params if decides(name)} | {*GROUPS, "profile"}
+        shown |= {"share_per_round", "data.name", "partition.name"} - set(self.idle)
         if s.arm:
-            hidden |= set(map(key, self.overrides)) - {"data", "profile", *self.replay.grid}
-        shown = [
-            o.lstrip("+")
-            for o in self.overrides
-            if key(o) not in hidden and o != "profile=standard"
+            shown &= {"data", "profile", *self.replay.grid}
+        typed = [
+            f"{name}={self.description.params.get(name, override.partition('=')[2])}"
+            for override in self.overrides
+            if (name := key(override)) in shown - {"experiment"} and override != "profile=standard"
         ]
         arm = s.arm if s.arm != "paper" else None
-        return " ".join(filter(None, [s.experiment, arm, *shown, f"seed={s.seed}"]))[:240]
+        return " ".join(filter(None, [s.experiment, arm, *typed, f"seed={s.seed}"]))[:240]
 
 
-def job_from(config: DictConfig, hydra: Any, sweeping: bool = False) -> Job:
-    """An arm stands for overrides, which give way to the user's own."""
-    values: Any = OmegaConf.to_container(
-        OmegaConf.masked_copy(config, list(set(config) - {"hydra"})), resolve=True
-    )
-    replay = Replay(**values.pop("replay"))
-    overrides, known = list(hydra.overrides.task), replay.arms | replay.controls
-    if replay.job is not None:
-        line = _expand(overrides, "replay.job", shlex.split(replay.job))
-        for arm in known:  # here, since composing takes as long as a short run
-            line = _expand(line, "arm", replay.overrides(arm)) if f"arm={arm}" in line else line
-        return replace(compose_job(line, sweeping), asked_as=replay.job)
-    if config.arm is not None:
-        if config.arm not in known:
-            options = (
-                f"{config.experiment} has {', '.join(known)}" if known else "name an experiment"
-            )
-            raise FedreplayError(f"arm={config.arm} is unknown; {options}")
-        return compose_job(_expand(overrides, "arm", replay.overrides(config.arm)), sweeping)
-    for entry, _ in flatten(values):
-        if entry not in flat_defaults() and entry.partition(".")[0] not in PARTS:
-            raise FedreplayError(unknown_key(entry))
-    settings = settings_from(json.dumps(values))
-    for node in (getattr(settings, kind) for kind in PARTS):
-        if sweeping and str(node["_target_"]).startswith("fedreplay."):
-            for extra in set(node) - {"_target_"}:  # meant for the user's own part in this sweep
-                del node[extra]
-    validate(settings)
-    return Job(settings, replay, dict(hydra.runtime.choices), overrides)
+def alternatives(override: str) -> list[str] | None:
+    """The overrides that a sweep such as lr=0.01,0.1 stands for, or None if it cannot be listed."""
+    parsed = OverridesParser.create().parse_override(override)
+    if not parsed.is_sweep_override():
+        return [override]
+    if not parsed.is_discrete_sweep() or isinstance(parsed.value(), Glob):
+        return None
+    return [f"{parsed.get_key_element()}={value}" for value in parsed.sweep_string_iterator()]
 
 
-def _expand(overrides: list[str], name: str, meaning: list[str]) -> list[str]:
-    own = [override for override in overrides if key(override) != name]
-    return [*(override for override in meaning if key(override) not in map(key, own)), *own]
+def register_configs(arguments: Sequence[str]) -> None:
+    """The schema, and an option for each part that is named by its path: selector=my_file.Mine."""
+    store = ConfigStore.instance()
+    if "schema.yaml" not in store.list(""):
+        store.store("schema", Config)
+    for argument in arguments:
+        if key(argument) in PARTS:
+            for option in re.findall(r"\w+(?:\.\w+)+", argument):
+                store.store(option, {"_target_": option}, group=key(argument))
 
 
-def compose_job(overrides: Sequence[str], sweeping: bool = False) -> Job:
+def compose_job(overrides: Sequence[str]) -> Job:
     """Needs Hydra initialized, as it is inside a job."""
+    config = _compose(overrides)
+    return job_from(config, config.hydra)
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
     register_configs(overrides)
-    config = compose("config", list(overrides), return_hydra_config=True)
-    return job_from(config, config.hydra, sweeping)
+    return compose("config", list(overrides), return_hydra_config=True)
 
 
-def matching_arm(job: Job) -> str | None:
-    """The arm whose settings are exactly this job's, however the user spelt them."""
-    s, params, replay = job.settings, job.params, job.replay
-    base = [f"experiment={s.experiment}", f"profile={s.profile}", f"data={job.choices['data']}"]
-    options = {
-        name: [*replay.overrides(name), *(f"{axis}={params[axis]}" for axis in replay.axes(name))]
-        for name in replay.arms | replay.controls
-        if all(params[axis] in map(str, values) for axis, values in replay.axes(name).items())
+def job_from(config: DictConfig, hydra: Any) -> Job:
+    """A list's line and an arm each stand for overrides, which give way to the user's own."""
+    asked = Replay(**_container(config.replay))
+    searchpath = [o for o in raw(hydra.overrides.hydra) if key(o) == "hydra.searchpath"]
+    own = _under(shlex.split(asked.job or ""), raw(hydra.overrides.task))
+    own = [override for override in own if key(override) not in ("replay.job", "replay.ledger")]
+    typed_arms = [override.partition("=")[2] for override in own if key(override) == "arm"]
+    arm = config.arm or next(iter(typed_arms), "null")
+    implied = [] if arm == "null" else _arm_overrides(asked, arm, config.experiment)
+    overrides = [override for override in _under(implied, own) if key(override) != "arm"]
+    if asked.job or implied:
+        config = _compose([*overrides, *searchpath])
+        hydra = config.hydra
+    choices = Choices(config, hydra)
+    choices.enforce([implied, own])
+
+    values = {str(name): _container(config[name]) for name in config if name != "hydra"}
+    replay = replace(Replay(**values.pop("replay")), job=asked.job, ledger=asked.ledger)
+    settings = _settings(values | {"arm": None})
+    _name_experiment(settings, choices.options.get("experiment"))
+    _drop_what_is_implied_in_vain(settings, set(map(key, own)))
+    with READS.watching(settings):  # the user's files are first imported here
+        idle = dict(_drop_foreign_arguments(settings, set(map(key, own)), choices))
+    validate(settings)
+    idle |= _idle_settings(settings, set(map(key, own)))
+    return Job(settings, replay, choices.options, overrides, searchpath, idle)
+
+
+def raw(node: Any) -> list[str]:
+    """As typed: an override such as lr=${oc.env:LR} is no interpolation of the list's own."""
+    return OmegaConf.to_container(node)  # type: ignore[return-value]
+
+
+def _container(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def _under(weak: Sequence[str], strong: Sequence[str]) -> list[str]:
+    return [*(override for override in weak if key(override) not in map(key, strong)), *strong]
+
+
+def _arm_overrides(replay: Replay, arm: str, experiment: str | None) -> list[str]:
+    if arm not in (known := replay.arms | replay.controls):
+        offer = f"{experiment or 'it'} has {', '.join(known)}" if known else "name an experiment"
+        raise FedreplayError(f"arm={arm} is unknown; {offer}")
+    return replay.overrides(arm)
+
+
+def _settings(values: dict[str, Any]) -> Settings:
+    for entry, _ in flatten(values):
+        if entry.removesuffix(".name") not in DEFAULTS and section(entry) not in PARTS:
+            raise FedreplayError(unknown_key(entry))
+    rounded = json.loads(json.dumps(values), parse_float=lambda x: float(f"{float(x):.{DIGITS}g}"))
+    return settings_from(json.dumps(rounded))
+
+
+def _name_experiment(settings: Settings, file: str | None) -> None:
+    """A user's file that builds on one of ours is an experiment of its own."""
+    if settings.experiment is None or settings.experiment in options("experiment"):
+        settings.experiment = file or settings.experiment
+
+
+def _drop_what_is_implied_in_vain(s: Settings, typed: set[str]) -> None:
+    """An experiment's value that would stand in the way of the user's choice."""
+    if "share_per_round" in typed and "clients_per_round" not in typed:
+        s.clients_per_round = None
+    if "partition.size_sigma" not in typed and s.partition.name not in ("iid", "dirichlet"):
+        s.partition.size_sigma = 0.0
+
+
+def _drop_foreign_arguments(
+    settings: Settings, typed: set[str], choices: Choices
+) -> Iterator[tuple[str, str]]:
+    """Arguments that were typed for another part of a sweep, or left by an experiment's part."""
+    for kind in PARTS:
+        node = getattr(settings, kind)
+        replaced = kind in typed or f"{kind}._target_" in typed
+        signature = inspect.signature(parts.locate(kind, node))
+        for name in set(node) - {"_target_"}:
+            try:
+                signature.bind_partial(**{name: None})
+            except TypeError as error:
+                keys = {other for other in typed if f"{other}.".startswith(f"{kind}.{name}.")}
+                if keys or (replaced and f"{kind}.{name}" not in choices.stated):
+                    del node[name]
+                yield from ((other, f"{kind} {node['_target_']} {error}") for other in keys)
+
+
+def _idle_settings(settings: Settings, typed: set[str]) -> dict[str, str]:
+    params = params_of(settings)
+    return {
+        name: f"it needs {need}"
+        for name, need in unused(params, sections_asked(settings)).items()
+        if name in typed
+        and decides(name)
+        and plain(name, params[name]) != plain(name, DEFAULTS[name])
     }
-    given = _telling(job.overrides) - set(base)
-    exact = [name for name, overrides in options.items() if _telling(overrides) == given]
-    if exact:
-        return exact[0]
-    for name, overrides in options.items():
-        told = [o for o in _telling(overrides) if key(o) not in NEUTRAL]
-        agrees = all(_same(params.get(key(o), ""), o.partition("=")[2]) for o in told)
-        if agrees and _deciding_of(*base, *overrides) == deciding(params):
-            return name
-    return None
 
 
-@cache
-def _deciding_of(*overrides: str) -> list[tuple[str, str]]:
-    return deciding(compose_job(overrides).params)
+def refuse_idle(lines: Iterable[Sequence[str]], shared: Sequence[str] = ()) -> None:
+    """A key that is typed must take effect in one of these jobs at least."""
+    idle: dict[str, str] = {}
+    in_effect: set[str] = set()
+    for line in lines:
+        typed = set(map(key, [*line, *shared]))
+        if typed <= in_effect:
+            continue
+        with suppress(Exception, SystemExit):  # the job will fail, and say so itself
+            own = compose_job([*line, *shared]).idle
+            idle = {**own, **idle}
+            in_effect |= typed - set(own)
+    refuse({name: why for name, why in idle.items() if name not in in_effect})
 
 
-def _telling(overrides: Sequence[str]) -> set[str]:
-    return {o for o in overrides if key(o) not in NEUTRAL - {"method", "condition", *PARTS}}
-
-
-def deciding(params: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The params that affect a result, but for the seed."""
-    return sorted(item for item in params.items() if item[0] not in NEUTRAL)
-
-
-def key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+def refuse(idle: Mapping[str, str]) -> None:
+    for name, why in idle.items():
+        raise FedreplayError(f"{name} would have no effect: {why}")
 
 
 def unknown_key(name: str) -> str:
-    if name.partition(".")[0] in PARTS:
+    if section(name) in PARTS:
         return f"{name} is new to that part, so it needs a plus: +{name}=..."
-    known = [entry.removesuffix(".name") for entry in flat_defaults()]
-    close = difflib.get_close_matches(name, known, 1)
+    close = difflib.get_close_matches(name, list(DEFAULTS), 1)
     return f"there is no setting {name}" + (f"; did you mean {close[0]}?" if close else "")
 
 
-def _same(param: str, value: str) -> bool:
-    try:
-        return float(param) == float(value)
-    except ValueError:
-        return param.replace('"', "") == value
+def options(group: str) -> dict[str, str]:
+    """The text of each of our own files in a group."""
+    files = resources.files(CONFIGS).joinpath(group).iterdir()
+    return {file.name.removesuffix(".yaml"): file.read_text() for file in files}
 
 
 # The name of each built-in part, by its target.
 BUILT_IN = {
-    target[1]: file.name.removesuffix(".yaml")
+    target[1]: name
     for kind in PARTS
-    for file in resources.files(CONFIGS).joinpath(kind).iterdir()
-    if (target := re.match(r"_target_: (\S+)", file.read_text()))
+    for name, text in options(kind).items()
+    if (target := re.match(r"_target_: (\S+)", text))
 }

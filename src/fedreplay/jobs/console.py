@@ -68,6 +68,18 @@ def command() -> Iterator[None]:
         raise SystemExit(f"error: {explain(error)}") from None
 
 
+@contextmanager
+def exits_as_errors() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as exit:
+        place = traceback.extract_tb(exit.__traceback__)[-1]
+        raise FedreplayError(
+            f"{Path(place.filename).name} called exit({exit.code!r}) in line {place.lineno}, "
+            "before the run had ended"
+        ) from None
+
+
 def show(table: Any) -> None:
     """Print a pandas table."""
     print(tabulate(table.to_numpy().tolist(), list(table.columns), disable_numparse=True))

@@ -1,5 +1,6 @@
 """One run: skipped if it is finished, resumed if it broke, and else played and recorded."""
 
+import json
 import logging
 import sys
 import tempfile
@@ -13,21 +14,26 @@ from tqdm import tqdm
 from fedreplay.agents.account import account_of, bare_jid
 from fedreplay.agents.local import LocalAgents, address
 from fedreplay.data.dataset import Dataset
-from fedreplay.data.partitions import partition
+from fedreplay.data.partitions import partition, resolved
 from fedreplay.data.sources import load_dataset
-from fedreplay.jobs.configuration import PARTS, Job, deciding, matching_arm
+from fedreplay.description import short_hash
+from fedreplay.formats import FORMAT
+from fedreplay.jobs.arms import changes_for_data, matching_arm
+from fedreplay.jobs.configuration import Job
 from fedreplay.learning.weights import sha256
 from fedreplay.learning.workers import Workers
 from fedreplay.rounds.finishing import Metrics
-from fedreplay.settings import Settings
+from fedreplay.settings import PARTS, Settings
 from fedreplay.simulation import assemble, simulate
 from fedreplay.simulation.federation import Federation, OnRound
 from fedreplay.tracking.artifacts import run_tables, write_artifacts
 from fedreplay.tracking.cache import cached
+from fedreplay.tracking.earlier import earlier_run, released_checkpoint
 from fedreplay.tracking.environment import environment
-from fedreplay.tracking.identity import short_hash, source_hash
+from fedreplay.tracking.identity import named_files, own_sources, package_hash, source_hash
+from fedreplay.tracking.reading import READS, own_modules
 from fedreplay.tracking.recorder import Recorder
-from fedreplay.tracking.store import Store
+from fedreplay.tracking.store import RECORD, Store
 from fedreplay.validation import validate
 
 log = logging.getLogger(__name__)
@@ -35,52 +41,81 @@ log = logging.getLogger(__name__)
 
 def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
     """Return one line on how the run ended."""
-    s = job.settings
-    source = source_hash({kind: getattr(s, kind) for kind in PARTS}, s.runtime == "agents")
+    s, arm = job.settings, matching_arm(job)
+    changes = changes_for_data(job)
     dataset = load_dataset(s.data, s.data_dir, s.seed)
-    job = replace(job, settings=replace(_counted(s, dataset), arm=matching_arm(job)))
-    s = job.settings
+    job = replace(job, settings=replace(_fitted_to(dataset, s), arm=arm))
+    s, nodes = job.settings, {kind: getattr(s, kind) for kind in PARTS}
     if local:
         local.prepare(s, Workers(s.workers).count)
-    params = job.params | {"clients_per_round": str(s.cohort(s.smallest_edge))}
-    setting = short_hash(deciding(params), dataset.fingerprint)
-    identity = short_hash(setting, s.seed, source)
-    tags = {"identity": identity, "setting": setting, "source": source}
-    tags |= {"dataset": dataset.name, "dataset_note": dataset.note}
-    asked = {"asked_at": f"{time.time():.3f}", "asked_as": job.asked_as}
-    tags |= asked
+    record = _record(job, dataset) | {"changes": changes}
+    known_files = own_sources(nodes) | named_files(nodes)
+    tags = {name: record[name] for name in ("identity", "setting", "source", "dataset")}
+    tags |= {"dataset_note": dataset.note, "asked_at": f"{time.time():.3f}"}
 
     store = Store(s.results_dir)
-    with store.claim(identity, job.name):
-        earlier = [] if s.force else store.runs(f"tags.identity = '{identity}'")
-        if finished := [run for run in earlier if run.info.status == "FINISHED"]:
+    with store.claim(record["identity"], job.name):
+        earlier = earlier_run(store, record["identity"])
+        # What clients on other hosts hold is not known, so it is part of no identity.
+        if (run := earlier.finished) and not (s.force or s.agents.role):
             # Going back to an earlier version of one's code makes its runs the newest again.
-            for name, value in asked.items():
-                store.client.set_tag(finished[0].info.run_id, name, value)
-            summary = _summary(finished[0].data.metrics)
+            store.client.set_tag(run.info.run_id, "asked_at", tags["asked_at"])
+            _enter_in_ledger(job, run.info.run_id)
+            summary = _summary(run.data.metrics)
             return f"{job.name}: {summary} (finished before; force=true repeats it)"
-        if dataset.name.startswith("covid_xray") and dataset.note:
+        _say_once(dataset.found)
+        if dataset.name.startswith("covid_xray"):
             _say_once(dataset.note)
+        saved = earlier.checkpoint or released_checkpoint(store, job.description, dataset)
+        READS.add(saved.state["files"] if saved else {})
         federation = assemble(s, dataset, cache=partial(cached, store, s))
         tags |= environment(federation.workers.device.type == "cuda")
-        with Recorder(
-            store, federation, job.name, params, tags, next(iter(earlier), None)
-        ) as recorder:
+        params = {RECORD: json.dumps(record), **job.description.params}
+        recorder = Recorder(store, federation, lambda: READS.files() | known_files)
+        with recorder.begin(job.name, params, tags, saved):
+            _enter_in_ledger(job, recorder.run_id)
             _play_with_bar(federation, recorder, local, job.name, bar_line)
             _finish(federation, recorder)
     return f"{job.name}: {_summary(recorder.history[-1][2])}"
 
 
+def _record(job: Job, dataset: Dataset) -> dict[str, str]:
+    s = job.settings
+    nodes = {kind: getattr(s, kind) for kind in PARTS}
+    fingerprint = short_hash(dataset.fingerprint)
+    setting = job.description.setting(fingerprint)
+    source = source_hash(nodes, agents=s.runtime == "agents")
+    return {
+        "format": str(FORMAT),
+        "identity": short_hash(setting, s.seed, source),
+        "setting": setting,
+        "source": source,
+        "package": package_hash(),
+        "own_parts": " ".join(sorted(own_modules(nodes))),
+        "dataset": dataset.name,
+        "dataset_note": dataset.note,
+        "fingerprint": fingerprint,
+    }
+
+
+def _enter_in_ledger(job: Job, run_id: str) -> None:
+    if job.replay.ledger:
+        Path(job.replay.ledger, short_hash(job.replay.job)).write_text(run_id)
+
+
 @cache
-def _say_once(note: str) -> None:
-    log.info(note)
+def _say_once(text: str) -> None:
+    if text:
+        log.info("%s", text)
 
 
-def _counted(s: Settings, dataset: Dataset) -> Settings:
-    given = s.clients or len(s.agents.allowed)
-    counted = replace(s, clients=given or len(partition(dataset, None, s.partition, s.seed)))
-    validate(counted)
-    return counted
+def _fitted_to(dataset: Dataset, s: Settings) -> Settings:
+    """With the partition and the number of clients that the data decides."""
+    dealing = resolved(s.partition, dataset)
+    clients = s.clients or len(s.agents.allowed) or len(partition(dataset, None, dealing, s.seed))
+    fitted = replace(s, partition=dealing, clients=clients)
+    validate(fitted)
+    return fitted
 
 
 def _play_with_bar(

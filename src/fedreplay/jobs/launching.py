@@ -11,14 +11,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import wraps
+from dataclasses import asdict
+from functools import partial, wraps
 from pathlib import Path
 
 import hydra
 import joblib
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from joblib.externals.loky.process_executor import TerminatedWorkerError
@@ -30,31 +30,46 @@ from yaml import YAMLError
 from fedreplay.agents.local import LocalAgents
 from fedreplay.errors import FedreplayError
 from fedreplay.imports import uncollected
-from fedreplay.jobs.configuration import CONFIGS, Job, job_from, key, register_configs, unknown_key
-from fedreplay.jobs.console import set_up_process
-from fedreplay.jobs.sweeps import attempt
+from fedreplay.jobs.choices import key
+from fedreplay.jobs.configuration import (
+    CONFIGS,
+    Job,
+    alternatives,
+    job_from,
+    raw,
+    refuse,
+    register_configs,
+    unknown_key,
+)
+from fedreplay.jobs.console import exits_as_errors, set_up_process
+from fedreplay.jobs.sweeps import attempt, end_with
+from fedreplay.tracking.reading import READS
 
 log = logging.getLogger(__name__)
 
 PATH_OVERRIDE = r"""((?:data_dir|results_dir|agents\.ca_file)=)(?!['"])(.*[^A-Za-z0-9_./,-].*)"""
 # Unless this is given, Hydra's launcher sets it, and then Ray refuses to join a running cluster.
 RAY_STORE = "hydra.launcher.ray.init.object_store_memory"
+Task = Callable[[DictConfig], None]
 
 
 class _UnannouncedError(BaseException):
     """Carries a job's error past Hydra, which would print a paragraph of its own before it."""
 
 
-def _portable(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]:
+def _portable(job: Task) -> Task:
     """A cluster's workers have neither the command's working directory nor its MLflow server."""
     home, server = Path.cwd(), {k: v for k, v in os.environ.items() if k == "MLFLOW_TRACKING_URI"}
+    parent = os.getpid()
 
     @wraps(job)
     def guarded(config: DictConfig) -> None:
+        end_with(parent)
         os.chdir(home)
         os.environ.update(server)
         try:
-            job(config)
+            with exits_as_errors():
+                job(config)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise
@@ -63,13 +78,15 @@ def _portable(job: Callable[[DictConfig], None]) -> Callable[[DictConfig], None]
     return guarded
 
 
-def launch(arguments: Sequence[str], job: Callable[[DictConfig], None] | None = None) -> None:
+def launch(arguments: Sequence[str], job: Task | None = None) -> None:
     """What `fedreplay ARGUMENTS` does."""
     arguments = with_paths_quoted(arguments)
     if "hydra/launcher=ray" in arguments and RAY_STORE not in map(key, arguments):
         arguments.append(f"+{RAY_STORE}=null")
+    if arguments.count("job") == 1 and arguments[arguments.index("job") - 1] in ("--cfg", "-c"):
+        arguments, job = _showing(arguments, job)
     register_configs(arguments)
-    _register_resolvers()
+    _register_resolvers(arguments)
     os.environ["HYDRA_FULL_ERROR"] = "1"
     # Hydra's parser wants its flags before the first override.
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
@@ -79,6 +96,18 @@ def launch(arguments: Sequence[str], job: Callable[[DictConfig], None] | None = 
         _until_it_ends(main)
     finally:
         sys.argv = argv
+
+
+def _showing(arguments: list[str], job: Task | None) -> tuple[list[str], Task | None]:
+    """For `--cfg job`, where Hydra would print its own merge, before arms and choices apply."""
+    if not {"-m", "--multirun", "-p", "--package"}.isdisjoint(arguments):
+        return arguments, job
+
+    def show(config: DictConfig) -> None:
+        own = current_job(config)
+        print(OmegaConf.to_yaml(asdict(own.settings) | {"replay": asdict(own.replay)}), end="")
+
+    return [a for a in arguments if a not in ("--cfg", "-c", "job", "--resolve")], show
 
 
 def _until_it_ends(main: Callable[[], None]) -> None:
@@ -92,31 +121,31 @@ def _until_it_ends(main: Callable[[], None]) -> None:
             log.info("A job's process died; going on with the jobs that have not ended.")
 
 
-def _register_resolvers() -> None:
+def _register_resolvers(arguments: Sequence[str]) -> None:
     home, name = Path.cwd(), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
 
     def sweep_folder(results_dir: str) -> str:
         return str(home / Path(results_dir).expanduser() / "sweeps" / name)
 
     OmegaConf.register_new_resolver("sweep_folder", sweep_folder, replace=True, use_cache=True)
-    OmegaConf.register_new_resolver("parallel_jobs", _parallel_jobs, replace=True)
+    OmegaConf.register_new_resolver(
+        "parallel_jobs", partial(_parallel_jobs, arguments), replace=True
+    )
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()
 
 
 def with_paths_quoted(arguments: Sequence[str]) -> list[str]:
     """Hydra's grammar refuses ~, brackets and letters beyond ASCII, unless they are in quotes."""
     found = (re.fullmatch(PATH_OVERRIDE, argument) or argument for argument in arguments)
-    return [
-        each
-        if isinstance(each, str)
-        else each[1] + QuotedString(each[2], Quote.double).with_quotes()
-        for each in found
-    ]
+    return [each if isinstance(each, str) else each[1] + quoted(each[2]) for each in found]
 
 
 def launch_each(lines: Sequence[Sequence[str]], shared: Sequence[str]) -> None:
     """One sweep with a job for each line of overrides."""
-    quoted = (QuotedString(shlex.join(line), Quote.double).with_quotes() for line in lines)
-    launch(["-m", *shared, "replay.job=" + ",".join(quoted)])
+    launch(["-m", *shared, "replay.job=" + ",".join(quoted(shlex.join(line)) for line in lines)])
 
 
 @contextmanager
@@ -141,6 +170,15 @@ def readable_config_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException) as error:
         if misspelt := re.match(r"Could not override '(.+)'", str(error)):
             raise FedreplayError(unknown_key(misspelt[1])) from None
+        # Without that line, Hydra takes the whole file for the value of its group's own key.
+        group, file = (
+            getattr(error.__context__, "full_key", None),
+            re.match("In '(.+?)'", str(error)),
+        )
+        if file and group in ("experiment", "method", "condition", "profile"):
+            raise FedreplayError(
+                f"the first line of {file[1]}.yaml must be `# @package _global_`"
+            ) from None
         lines = [
             str(part).strip().splitlines()[0]
             for part in (error, error.__cause__)
@@ -151,22 +189,25 @@ def readable_config_errors() -> Iterator[None]:
         raise FedreplayError(": ".join(lines)) from None
 
 
-def current_job(config: DictConfig, sweeping: bool = False) -> Job:
+def current_job(config: DictConfig) -> Job:
     with readable_config_errors():
-        return job_from(config, HydraConfig.get(), sweeping)
+        return job_from(config, HydraConfig.get())
 
 
 def hydra_job(config: DictConfig) -> None:
     set_up_process()
     context = HydraConfig.get()
     if context.mode != RunMode.MULTIRUN:
-        run(current_job(config))
+        job = current_job(config)
+        refuse(job.idle)
+        run(job)
         return
 
     def play() -> None:
-        run(current_job(config, sweeping=True), _bar_line())
+        with exits_as_errors():
+            run(current_job(config), _bar_line())
 
-    name = config.replay.job or " ".join(context.overrides.task)
+    name = config.replay.job or " ".join(raw(context.overrides.task))
     attempt(Path(context.callbacks["notes"]["folder"]), context.job.num, name, play)
 
 
@@ -176,7 +217,8 @@ def run(job: Job, bar_line: int = 0) -> None:
         with uncollected():  # slow, so the agents start up meanwhile
             from fedreplay.jobs.execution import execute
 
-        outcome = execute(job, local, bar_line)
+        with READS.watching(s):
+            outcome = execute(job, local, bar_line)
     tqdm.write(outcome)
     sys.stdout.flush()
 
@@ -187,9 +229,9 @@ def _bar_line() -> int:
     return (int(number) - 1) % int(joblib.cpu_count()) if number.isdigit() else 0
 
 
-def _parallel_jobs(overrides: Sequence[str], runtime: str, timed: bool) -> int:
+def _parallel_jobs(arguments: Sequence[str], runtime: str, timed: bool) -> int:
     """A job a core. Agents fill the cores themselves, and timed runs need them undisturbed."""
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    sweeps = [o for o in parsed if o.is_sweep_override() and not isinstance(o.value(), Glob)]
-    jobs = math.prod(len(list(override.sweep_iterator())) for override in sweeps)
-    return 1 if runtime == "agents" or timed else min(jobs, int(joblib.cpu_count()))
+    cores = int(joblib.cpu_count())
+    axes = [alternatives(a) for a in arguments if "=" in a and not a.startswith("-")]
+    jobs = math.prod(cores if axis is None else len(axis) for axis in axes)
+    return 1 if runtime == "agents" or timed else min(jobs, cores)

@@ -1,12 +1,16 @@
 """Running a list of jobs as one sweep, and finding their runs afterwards."""
 
 import shlex
-import time
+import tempfile
+from argparse import ArgumentParser
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedreplay.jobs.configuration import Job, compose_job
-from fedreplay.jobs.launching import composing, launch_each, with_paths_quoted
+from fedreplay.description import short_hash
+from fedreplay.errors import FedreplayError
+from fedreplay.jobs.configuration import compose_job, refuse_idle
+from fedreplay.jobs.launching import composing, launch_each, quoted, with_paths_quoted
 from fedreplay.jobs.sweeps import SweepError
 
 if TYPE_CHECKING:
@@ -15,25 +19,42 @@ if TYPE_CHECKING:
 Line = tuple[str, ...]  # one job's own overrides
 
 
+def add_config_dir(parser: ArgumentParser) -> None:
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a config folder of your own")
+
+
 class JobList:
     """Jobs that all get the `shared` overrides."""
 
-    def __init__(self, shared: Sequence[str]) -> None:
+    def __init__(self, shared: Sequence[str], config_dir: Path | None = None) -> None:
         self.shared = with_paths_quoted(shared)
-        self.base = self.job(())
-        self.failures: list[SweepError] = []
-        self._start = time.time() - 1
-
-    def job(self, line: Line) -> Job:
+        if config_dir:
+            if not config_dir.is_dir():
+                raise FedreplayError(f"--config-dir {config_dir} is not a folder")
+            self.shared.append(f"hydra.searchpath=[{quoted(f'file://{config_dir.resolve()}')}]")
         with composing():
-            return compose_job([*line, *self.shared], sweeping=True)
+            self.base = compose_job(self.shared)
+        self.failures: list[SweepError] = []
+        self._run_ids: dict[Line, str] = {}
+
+    def refuse_idle(self, lines: Sequence[Line]) -> None:
+        with composing():
+            refuse_idle(lines, self.shared)
 
     def run(self, lines: Sequence[Line], *also: str) -> None:
-        try:
-            if lines:
-                launch_each(lines, [*also, *self.shared])
-        except SweepError as failure:
-            self.failures.append(failure)
+        if not lines:
+            return
+        sweeps = Path(self.base.settings.results_dir).expanduser().absolute() / "sweeps"
+        sweeps.mkdir(parents=True, exist_ok=True)  # which a cluster's nodes share
+        with tempfile.TemporaryDirectory(dir=sweeps) as ledger:
+            try:
+                launch_each(lines, [*also, *self.shared, f"replay.ledger={quoted(ledger)}"])
+            except SweepError as failure:
+                self.failures.append(failure)
+            entries = {line: Path(ledger, short_hash(shlex.join(line))) for line in lines}
+            self._run_ids |= {
+                k: entry.read_text() for k, entry in entries.items() if entry.exists()
+            }
 
     def results(self) -> "Results":
         from fedreplay.tracking.export import export
@@ -47,9 +68,6 @@ class JobList:
     ) -> dict[Line, str]:
         """The run that finished for each line, or with `failed`, that ended in any way."""
         runs = results.runs
-        recent = runs[
-            ((runs["status"] == "FINISHED") | failed)
-            & (runs["asked_at"].astype(float) >= self._start)
-        ]
-        by_text = dict(zip(recent.get("asked_as", ()), recent["run"], strict=True))
-        return {line: by_text[shlex.join(line)] for line in lines if shlex.join(line) in by_text}
+        ended = set(runs.loc[(runs["status"] == "FINISHED") | failed, "run"])
+        named = {line: self._run_ids.get(line, "")[:12] for line in lines}
+        return {line: run for line, run in named.items() if run in ended}

@@ -1,18 +1,28 @@
 """A sweep outlasts its failing jobs. They leave notes in one folder, which its end reads."""
 
+import itertools
+import multiprocessing
+import os
 import shutil
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from hydra.experimental.callback import Callback
+from joblib.externals.loky.backend.process import LokyProcess
 from omegaconf import DictConfig
 from tqdm import tqdm
 
+from fedreplay.errors import FedreplayError
+from fedreplay.jobs.choices import key
+from fedreplay.jobs.configuration import alternatives, raw, refuse_idle
 from fedreplay.jobs.console import explain
 
 GRACE_SECONDS = 30
@@ -21,6 +31,19 @@ DIED = "its process died twice; if memory ran out, lower hydra.launcher.n_jobs"
 
 class SweepError(SystemExit):
     """Some jobs failed. Not an Exception, which Hydra would swallow in a callback."""
+
+
+@cache
+def end_with(parent: int) -> None:
+    """In one of joblib's workers: die when the sweep's own process has. A cluster's live on."""
+
+    def follow() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if isinstance(multiprocessing.current_process(), LokyProcess):
+        threading.Thread(target=follow, daemon=True).start()
 
 
 def attempt(folder: Path, number: int, name: str, job: Callable[[], None]) -> None:
@@ -56,6 +79,7 @@ class Notes(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         """If the folder is there, a process has died and the sweep starts again."""
+        _refuse_idle_keys(config)
         interrupted = list(self._folder.glob("*.running"))
         if self._folder.exists() and not interrupted:
             raise SweepError("error: a process died between jobs; the same command goes on")
@@ -76,3 +100,16 @@ class Notes(Callback):
         for reason in dict.fromkeys(reason for _, reason in failed):
             lines += [*(f"  {name}" for name, own in failed if own == reason), f"    {reason}"]
         raise SweepError("\n".join(lines))
+
+
+def _refuse_idle_keys(config: DictConfig) -> None:
+    """A list of jobs has been checked as a whole, and not every sweeper's values can be listed."""
+    overrides = raw(config.hydra.overrides.task)
+    axes = list(map(alternatives, overrides))
+    if "replay.job" in map(key, overrides) or None in axes or config.hydra.sweeper.get("params"):
+        return
+    searchpath = [o for o in raw(config.hydra.overrides.hydra) if key(o) == "hydra.searchpath"]
+    try:
+        refuse_idle(itertools.product(*filter(None, axes)), searchpath)
+    except FedreplayError as error:
+        raise SweepError(f"error: {error}") from None

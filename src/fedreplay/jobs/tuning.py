@@ -5,26 +5,24 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-
 from fedreplay.errors import FedreplayError
+from fedreplay.jobs.configuration import alternatives
 from fedreplay.jobs.launching import readable_config_errors
 from fedreplay.jobs.lists import JobList, Line
 
 FIRST_TUNING_SEED = 1000  # final runs count from 0
+# Were the data split by each seed, trials would train on the final runs' test images.
+ONE_SPLIT = "data.split_seed=0"
 
 
 def choices(overrides: Sequence[str]) -> list[Line]:
     """Every combination of sweeps such as lr=0.01,0.1."""
     with readable_config_errors():
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-        axes = [
-            [f"{o.get_key_element()}={value}" for value in o.sweep_string_iterator()]
-            if o.is_sweep_override()
-            else [text]
-            for o, text in zip(parsed, overrides, strict=True)
-        ]
-    return list(itertools.product(*axes))
+        axes = [alternatives(override) for override in overrides]
+    for override, axis in zip(overrides, axes, strict=True):
+        if axis is None:
+            raise FedreplayError(f"{override} is no list of values; write them out, as a,b,c")
+    return list(itertools.product(*filter(None, axes)))
 
 
 def trials(spaces: Mapping[Line, Sequence[Line]], budget: int | None) -> dict[Line, list[Line]]:
@@ -49,7 +47,7 @@ def tune(
 
     def lines(method: Line, point: Line) -> list[Line]:
         return [
-            (*method, *point, "tuning=true", f"seed={FIRST_TUNING_SEED + seed}")
+            (ONE_SPLIT, *method, *point, "tuning=true", f"seed={FIRST_TUNING_SEED + seed}")
             for seed in range(seeds)
         ]
 
@@ -85,9 +83,10 @@ def tune_and_compare(
     """The winners, and the lines of their final runs."""
     if not jobs.base.settings.train:
         raise FedreplayError("tuning is by validation accuracy, so it needs train=true")
+    jobs.refuse_idle([(*method, *point) for method, points in tried.items() for point in points])
     winners = tune(jobs, tried, tuning_seeds)
     final = [
-        (*method, *point, f"seed={seed}")
+        (ONE_SPLIT, *method, *point, f"seed={seed}")
         for seed in range(seeds)
         for method, (point, _) in winners.items()
     ]

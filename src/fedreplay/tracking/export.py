@@ -1,32 +1,39 @@
 """From MLflow to the tidy tables that analysis reads."""
 
-import tempfile
-from pathlib import Path
+import io
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 
 import pandas as pd
 from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
 
-from fedreplay.analysis.results import TEXT_COLUMNS, Results, newest_runs
+from fedreplay.analysis.results import TEXT_COLUMNS, Results
+from fedreplay.analysis.versions import newest_runs
 from fedreplay.csv_files import read_csv
+from fedreplay.description import DEFAULTS, short_hash
 from fedreplay.errors import FedreplayError
-from fedreplay.tracking.store import Store
+from fedreplay.migration import Row, upgraded_run
+from fedreplay.tracking.store import FILES, RECORD, Store, record_of
 
 TAGS = (
-    *("format", "setting", "source", "dataset", "dataset_note", "asked_at", "asked_as", "error"),
-    *("weights_sha256", "training_path", "threads", "hardware", "version.torch", "version.commit"),
+    *("error", "weights_sha256", "training_path", "threads"),
+    *("hardware", "version.torch", "version.commit"),
 )
 PRIVATE = ("data_dir", "results_dir", "agents.ca_file", "agents.host")  # exports get published
 
 
 def export(store: Store, experiment: str | None = None) -> Results:
-    """The runs that count: for each setting its newest source, and one run a seed."""
-    ids = [store.experiment_id(experiment)] if experiment else None
+    """The runs that count: for each setting its newest code, and one run a seed."""
     found = [
         run
-        for run in store.runs("", ids)
-        if run.info.status in ("FINISHED", "FAILED") and run.data.params
+        for run in store.runs()
+        if run.info.status in ("FINISHED", "FAILED")
+        and experiment in (None, run.data.params["experiment"])
     ]
-    runs = newest_runs(pd.DataFrame(list(map(_row, found))).fillna(""))
+    tag_flaws(store, found)
+    runs = newest_runs(pd.DataFrame([row_of(store, run) for run in found]).fillna(""))
     finished = runs[runs["status"] == "FINISHED"] if len(runs) else runs
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in TEXT_COLUMNS}
     shown = set()
@@ -35,35 +42,46 @@ def export(store: Store, experiment: str | None = None) -> Results:
             # One seed's first edge shows who was picked; all of them would fill megabytes.
             if name == "clients" and (run["setting"] in shown or run["pictures"] == "false"):
                 continue
-            table = _artifact(store, run["run_id"], f"{name}.csv", text)
+            table = _table(store, run["run_id"], f"{name}.csv", text)
             table = table[table["edge"] == 0] if name == "clients" else table
             table = table.filter(regex="^(?!val_accuracy/edge_)")  # many columns, nearly empty
             tables[name].append(table.assign(run=run["run"]))
         shown.add(run["setting"])
-    runs = runs.drop(columns=["run_id", *PRIVATE], errors="ignore")
+    runs = runs.drop(columns=["run_id", "identity", "own_parts", *PRIVATE], errors="ignore")
     return Results.of(runs, tables)
 
 
-def _row(run: Run) -> dict[str, str]:
-    info, tags = run.info, run.data.tags
-    names = {
-        "run": info.run_id[:12],
-        "run_id": info.run_id,
-        "name": info.run_name,
-        "status": info.status,
-    }
-    params = {
-        name: "" if value == "null" else value for name, value in sorted(run.data.params.items())
-    }
-    known = {"asked_at": str(info.start_time / 1000)} | tags
-    return names | {name: known.get(name, "") for name in TAGS} | params
+def row_of(store: Store, run: Run) -> Row:
+    info, tags, record = run.info, run.data.tags, record_of(run)
+    row = {"run": info.run_id[:12], "run_id": info.run_id, "name": info.run_name}
+    row |= {"status": info.status, "asked_at": _asked_at(run), **record}
+    if record.get("own_parts") and (listed := store.artifact(info.run_id, FILES)):
+        # Files' names are as private as data_dir.
+        row["code"] = json.dumps({short_hash(path): d for path, d in json.loads(listed).items()})
+    row |= {name: tags.get(name, "") for name in TAGS}
+    for name, value in sorted(run.data.params.items()):
+        if name != RECORD:
+            row[name] = "" if value == "null" and name in DEFAULTS else value
+    return upgraded_run(row)
 
 
-def _artifact(store: Store, run_id: str, name: str, text: tuple[str, ...]) -> pd.DataFrame:
-    local = store.folder / "artifacts" / run_id / "artifacts" / name
-    if local.is_file():
-        return read_csv(local, text)
-    with tempfile.TemporaryDirectory() as folder:
-        if name not in [file.path for file in store.client.list_artifacts(run_id)]:
-            raise FedreplayError(f"run {run_id} has lost its {name}; repeat it with force=true")
-        return read_csv(Path(store.client.download_artifacts(run_id, name, folder)), text)
+def tag_flaws(store: Store, runs: Sequence[Run]) -> None:
+    """Show in MLflow's pages which runs an earlier release may have got wrong."""
+    for run in runs:
+        unmarked = RECORD not in run.data.params and "flaw" not in run.data.tags
+        if unmarked and (flaw := row_of(store, run)["flaw"]):
+            with suppress(MlflowException):  # a server may let us only read
+                store.client.set_tag(run.info.run_id, "flaw", flaw)
+
+
+def _asked_at(run: Run) -> str:
+    try:
+        return f"{float(run.data.tags['asked_at']):.3f}"
+    except (KeyError, ValueError):  # the tag was edited
+        return f"{run.info.start_time / 1000:.3f}"
+
+
+def _table(store: Store, run_id: str, name: str, text: tuple[str, ...]) -> pd.DataFrame:
+    if (content := store.artifact(run_id, name)) is None:
+        raise FedreplayError(f"run {run_id} has lost its {name}; repeat it with force=true")
+    return read_csv(io.BytesIO(content), text)

@@ -1,58 +1,73 @@
-"""What makes two runs the same run: settings, data and source."""
+"""The code behind a run: ours, and the user's own files as this process imported them."""
 
 import ast
 import hashlib
+import importlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import fedreplay
 from fedreplay import parts
+from fedreplay.description import short_hash
+from fedreplay.settings import flatten
+from fedreplay.tracking.reading import (
+    PACKAGE,
+    READS,
+    Files,
+    digest,
+    is_library,
+    own_modules,
+    relative,
+)
 
-PACKAGE = Path(fedreplay.__file__).parent
 TRAINING_SOURCES = ("data", "models", "learning", "fleet", "selection", "rounds", "simulation")
+Nodes = Mapping[str, Mapping[str, Any]]  # each part's config, by its kind
 
 
-def short_hash(*values: Any) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:20]
-
-
-def source_hash(nodes: Mapping[str, Mapping[str, Any]], agents: bool = False) -> str:
+def source_hash(nodes: Nodes, agents: bool = False) -> str:
     """Of the code that trains, and of the user's own files behind these parts."""
-    own = [
-        _own_sources(parts.locate(kind, node), str(node["_target_"]))
-        for kind, node in nodes.items()
-    ]
-    return short_hash(_package_hash(agents), *own)
+    libraries = [_versions(module) for module in sorted(own_modules(nodes))]
+    return short_hash(package_hash(agents), *libraries, *own_sources(nodes).values())
 
 
 @cache
-def _package_hash(agents: bool) -> str:
+def package_hash(agents: bool = False) -> str:
     folders = (*TRAINING_SOURCES, "agents") if agents else TRAINING_SOURCES
     files = [path for folder in folders for path in sorted((PACKAGE / folder).rglob("*.py"))]
-    return _hash_files([PACKAGE / "randomness.py", PACKAGE / "parts.py", *files])
+    files += [PACKAGE / "randomness.py", PACKAGE / "parts.py"]
+    return short_hash([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+
+
+def own_sources(nodes: Nodes) -> Files:
+    """Each target's file, and the files around it that it imports. Of an installed library, only
+    the target's own file."""
+    files: list[Path] = []
+    for kind, node in nodes.items():
+        for top in own_modules({kind: node}):
+            target, module = parts.locate(kind, node), sys.modules[top]
+            start = next(iter(getattr(module, "__path__", [])), None) or inspect.getfile(module)
+            if is_library(start):
+                files.append(Path(inspect.getfile(target)))
+            else:
+                files += _imported_files(node["_target_"].replace(":", "."), Path(start).parent)
+    return {relative(file): READS.digest(str(file)) for file in files}
+
+
+def named_files(nodes: Nodes) -> Files:
+    """Those that the parts' arguments name. A library may read them where no hook sees it."""
+    values = (value for _, value in flatten(nodes) if len(value.encode()) < 255)
+    return {relative(value): digest(value) for value in values if Path(value).is_file()}
 
 
 @cache
-def _own_sources(target: Any, name: str) -> str:
-    """The target's file and the files around it that it imports, as this process loaded them.
-
-    An installed library counts by its version.
-    """
-    top = name.replace(":", ".").partition(".")[0]
-    module = sys.modules[top]
-    if module is fedreplay:
-        return ""
-    home = Path(next(iter(getattr(module, "__path__", [])), None) or inspect.getfile(module)).parent
-    if home.is_relative_to(sysconfig.get_path("purelib")):
-        versions = [metadata.version(d) for d in metadata.packages_distributions().get(top, [])]
-        return short_hash(versions, _hash_files([Path(inspect.getfile(target))]))
-    return _hash_files(_imported_files(name.replace(":", "."), home))
+def _versions(module: str) -> list[str]:
+    file = getattr(importlib.import_module(module), "__file__", None) or ""
+    owners = metadata.packages_distributions().get(module, []) if is_library(file) else []
+    return [metadata.version(owner) for owner in owners]
 
 
 def _imported_files(name: str, home: Path) -> list[Path]:
@@ -72,13 +87,9 @@ def _imported_files(name: str, home: Path) -> list[Path]:
 
 def _imports(file: Path, home: Path) -> Iterable[str]:
     package = file.parent.relative_to(home).parts
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    for node in ast.walk(ast.parse(READS.source(file))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else ()
             yield from (".".join(filter(None, (*base, node.module, a.name))) for a in node.names)
-
-
-def _hash_files(files: Iterable[Path]) -> str:
-    return short_hash([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])

@@ -18,7 +18,7 @@ def load_results(folder: str | Path) -> Results:
         from fedreplay.tracking.export import export
         from fedreplay.tracking.store import Store
 
-        return export(Store(folder))
+        return export(Store(folder, only_reading=True))
     if not folder.is_dir():
         raise FedreplayError(
             f"there is no folder {folder}; run something first, or name your results"

@@ -3,18 +3,19 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Self
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Param, RunTag
 
 from fedreplay.errors import DivergedError
-from fedreplay.formats import FORMAT
 from fedreplay.rounds.finishing import Metrics
 from fedreplay.simulation.federation import Federation
-from fedreplay.tracking.states import load_state, save_state
-from fedreplay.tracking.store import Store
+from fedreplay.tracking.reading import Files
+from fedreplay.tracking.states import save_state
+from fedreplay.tracking.store import FILES, Store
 
 log = logging.getLogger(__name__)
 
@@ -23,49 +24,54 @@ BYTES_PER_SECOND = 1e8  # a guess, until the first checkpoint has been timed
 MAX_TEXT = 5000
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    run_id: str
+    state: dict[str, Any]
+    in_place: bool = True  # or else it goes on as a new run
+
+
 class Recorder:
-    """Resumes `broken` if it left a checkpoint, and else starts a new run.
+    """Metrics reach MLflow only after the checkpoint that holds them, with the same timestamps each
+    time. So a resumed run neither lacks nor doubles any."""
 
-    Metrics reach MLflow only after the checkpoint that holds them, with the same timestamps each
-    time. So a resumed run neither lacks nor doubles any.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        federation: Federation,
-        name: str,
-        params: Mapping[str, str],
-        tags: Mapping[str, str],
-        broken: Run | None,
-    ) -> None:
+    def __init__(self, store: Store, federation: Federation, files: Callable[[], Files]) -> None:
         self._store, self._federation, self._client = store, federation, store.client
-        self.history: list[tuple[int, int, Metrics]] = []  # round, timestamp, metrics
-        size = sum(tensor.nbytes for tensor in federation.final_weights().values())
-        self._sent, self._next_save = (
-            0,
-            time.perf_counter() + WORK_PER_SAVE * size / BYTES_PER_SECOND,
-        )
-        self._can_resume = all(edge.can_resume for edge in federation.edges)
-        saved = load_state(store.checkpoint(broken.info.run_id)) if broken else None
-        if broken and saved:
-            self.run_id = broken.info.run_id
-            federation.load_state_dict(saved["federation"])
-            self.history, self._sent = json.loads(saved["history"]), saved["sent"]
-            self._client.update_run(self.run_id, "RUNNING")
-            self._client.log_batch(self.run_id, tags=[RunTag(*item) for item in tags.items()])
-            if "error" in broken.data.tags:
-                self._client.delete_tag(self.run_id, "error")
-            log.info("%s: resuming after round %d", name, federation.rounds_done)
-            return
-        experiment = store.experiment_id(federation.settings.experiment)
-        run = self._client.create_run(experiment, None, {**tags, "format": str(FORMAT)}, name)
-        self.run_id = run.info.run_id
-        self._client.log_batch(self.run_id, params=[Param(*item) for item in params.items()])
-        self.history = [
+        self._files = files
+        # Round, timestamp and metrics.
+        self.history: list[tuple[int, int, Metrics]] = [
             (episode, _now(), {f"practice_{name}": value for name, value in metrics.items()})
             for episode, metrics in enumerate(federation.practice, 1)
         ]
+        size = sum(tensor.nbytes for tensor in federation.final_weights().values())
+        self._sent = 0
+        self._next_save = time.perf_counter() + WORK_PER_SAVE * size / BYTES_PER_SECOND
+
+    def begin(
+        self,
+        name: str,
+        params: Mapping[str, str],
+        tags: Mapping[str, str],
+        saved: Checkpoint | None,
+    ) -> Self:
+        if saved:
+            self._federation.load_state_dict(saved.state["federation"])
+            self.history, self._sent = json.loads(saved.state["history"]), saved.state["sent"]
+            log.info("%s: resuming after round %d", name, self._federation.rounds_done)
+        if saved and saved.in_place:
+            self.run_id = saved.run_id
+            self._client.update_run(self.run_id, "RUNNING")
+            self._tag(tags)
+            if "error" in self._client.get_run(self.run_id).data.tags:
+                self._client.delete_tag(self.run_id, "error")
+            return self
+        experiment = self._store.experiment_id(self._federation.settings.experiment)
+        self.run_id = self._client.create_run(experiment, None, dict(tags), name).info.run_id
+        self._client.log_batch(self.run_id, params=[Param(*item) for item in params.items()])
+        if saved:
+            self._save()
+            self._store.checkpoint(saved.run_id).unlink()
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -79,17 +85,15 @@ class Recorder:
         outdated = round == settings.rounds and checkpoint.exists()
         # Agents take long over a round, and their server must restart from the last one.
         if start >= self._next_save or outdated or settings.runtime == "agents":
-            if self._can_resume:
-                state = {"history": json.dumps(self.history), "sent": self._sent}
-                federation = {"federation": self._federation.state_dict()}
-                save_state(checkpoint, state | federation)
+            self._save()
             self._send()
             self._next_save = start + WORK_PER_SAVE * (time.perf_counter() - start)
 
     def finish(self, tags: Mapping[str, str], artifacts: str) -> None:
         self._send()
+        self._list_files()
         self._client.log_artifacts(self.run_id, artifacts)
-        self._client.log_batch(self.run_id, tags=[RunTag(*item) for item in tags.items()])
+        self._tag(tags)
         self._client.set_terminated(self.run_id, "FINISHED")
         self._store.checkpoint(self.run_id).unlink(missing_ok=True)
 
@@ -100,11 +104,29 @@ class Recorder:
             if isinstance(error, DivergedError):
                 self._store.checkpoint(self.run_id).unlink(missing_ok=True)
                 self._send()
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
             self._client.set_terminated(self.run_id, status)
-            self._client.set_tag(
-                self.run_id, "error", (str(error) or type(error).__name__)[:MAX_TEXT]
-            )
+            self._tag({"error": (str(error) or type(error).__name__)[:MAX_TEXT]})
+            self._list_files()
+
+    def _save(self) -> None:
+        checkpoint = self._store.checkpoint(self.run_id)
+        if all(edge.can_resume for edge in self._federation.edges):
+            state = {
+                "history": json.dumps(self.history),
+                "sent": self._sent,
+                "files": self._files(),
+            }
+            save_state(checkpoint, state | {"federation": self._federation.state_dict()})
+        else:
+            checkpoint.unlink(missing_ok=True)
+
+    def _tag(self, tags: Mapping[str, str]) -> None:
+        self._client.log_batch(self.run_id, tags=[RunTag(*item) for item in tags.items()])
+
+    def _list_files(self) -> None:
+        if files := self._files():
+            self._client.log_text(self.run_id, json.dumps(files, indent=1), FILES)
 
     def _send(self) -> None:
         unsent = [
@@ -112,6 +134,7 @@ class Recorder:
             for round, timestamp, metrics in self.history[self._sent :]
             for name, value in metrics.items()
         ]
+        self._store.keep(self.run_id)
         self._client.log_batch(self.run_id, unsent)
         self._sent = len(self.history)
 

@@ -1,8 +1,11 @@
 """A results folder, and the MLflow store that goes with it."""
 
+import json
 import logging
 import os
+import shutil
 import sqlite3
+import tempfile
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -20,32 +23,53 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from fedreplay.formats import check_format
+from fedreplay.errors import FedreplayError
 from fedreplay.imports import uncollected
 
 log = logging.getLogger(__name__)
 logging.getLogger("alembic").setLevel(logging.ERROR)
 
 DEFAULT_EXPERIMENT = "fedreplay"
+# Tags can be edited in MLflow's pages and params cannot, so what we rely on is JSON in this param.
+RECORD = "run_record"
+FILES = "files.json"  # an artifact: the user's own files that the run read
+MARK = "selector._target_"  # a param that our runs have in every format
+
+
+def record_of(run: Run) -> dict[str, str]:
+    if RECORD in run.data.params:
+        return json.loads(run.data.params[RECORD])  # type: ignore[no-any-return]
+    known = {"identity": "", "source": "", "dataset": run.data.params["data"], "dataset_note": ""}
+    return {name: run.data.tags.get(name, known[name]) for name in known} | {"format": "1"}
 
 
 class Store:
     """`mlflow.db` and `artifacts` in the folder, unless MLFLOW_TRACKING_URI names another store."""
 
-    def __init__(self, results_dir: str | Path) -> None:
-        self.folder = Path(results_dir).expanduser().resolve()
-        remote = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = remote or f"sqlite:///{quote(str(self.folder / 'mlflow.db'))}"
+    def __init__(self, results_dir: str | Path, only_reading: bool = False) -> None:
+        self.folder = self._writable = Path(results_dir).expanduser().resolve()
+        remote, database = os.environ.get("MLFLOW_TRACKING_URI"), self.folder / "mlflow.db"
+        if only_reading and not (remote or database.is_file()):
+            raise FedreplayError(
+                f"{results_dir} holds no runs; run something, or name your results"
+            )
+        if only_reading and not all(os.access(path, os.W_OK) for path in (self.folder, database)):
+            self._scratch = tempfile.TemporaryDirectory()
+            self._writable = Path(self._scratch.name)
+            if not remote:
+                shutil.copyfile(database, self._writable / "mlflow.db")
+        self.uri = remote or f"sqlite:///{quote(str(self._writable / 'mlflow.db'))}"
         self._own_artifacts = not self.uri.startswith(("http:", "https:", "databricks"))
-        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        (self._writable / "locks").mkdir(parents=True, exist_ok=True)
         # Two processes that create the database at once crash.
         with self.lock("store"), uncollected():
             self.client = MlflowClient(self.uri)
             if not remote:
-                self._tidy()
+                self._follow_folder()
+                self._fail_killed_runs()
 
     def lock(self, name: str) -> FileLock:
-        return FileLock(self.folder / "locks" / name)
+        return FileLock(self._writable / "locks" / name)
 
     def claim(self, identity: str, name: str) -> AbstractContextManager[object]:
         """Hold a run's lock, so that no other process plays it at the same time."""
@@ -58,12 +82,20 @@ class Store:
     def checkpoint(self, run_id: str) -> Path:
         return self.folder / "checkpoints" / f"{run_id}.safetensors"
 
+    def artifact(self, run_id: str, name: str) -> bytes | None:
+        local = self.folder / "artifacts" / run_id / "artifacts" / name
+        if local.is_file():
+            return local.read_bytes()
+        if name not in [file.path for file in self.client.list_artifacts(run_id)]:
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
+
     def experiment_id(self, name: str | None) -> str:
         name = name or DEFAULT_EXPERIMENT
         with self.lock("store"):
             if experiment := self.client.get_experiment_by_name(name):
-                if experiment.lifecycle_stage == "deleted":
-                    self._reopen(experiment.experiment_id)
+                self._reopen(experiment)
                 return str(experiment.experiment_id)
             location = (self.folder / "artifacts").as_uri() if self._own_artifacts else None
             try:
@@ -74,30 +106,39 @@ class Store:
                     raise
                 return str(experiment.experiment_id)
 
-    def _reopen(self, experiment_id: str) -> None:
+    def _reopen(self, experiment: Any) -> None:
         """MLflow keeps a deleted experiment's name. Take it back, but not the deleted runs."""
-        self.client.restore_experiment(experiment_id)
-        for run in self.runs("", [experiment_id]):
-            self.client.delete_run(run.info.run_id)
+        if experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+            for run in self.runs("", [experiment.experiment_id]):
+                self.client.delete_run(run.info.run_id)
 
-    def runs(self, condition: str, experiment_ids: list[str] | None = None) -> list[Run]:
+    def keep(self, run_id: str) -> None:
+        """Take back a run that was deleted in MLflow's pages while it was under way."""
+        run = self.client.get_run(run_id)
+        if run.info.lifecycle_stage == "deleted":
+            log.info("%s was deleted in MLflow while it ran, and is back", run.info.run_name)
+            with self.lock("store"):
+                self._reopen(self.client.get_experiment(run.info.experiment_id))
+                self.client.restore_run(run_id)
+
+    def runs(self, condition: str = "", experiment_ids: list[str] | None = None) -> list[Run]:
         """Our runs that meet an MLflow filter, newest first."""
         ids = experiment_ids or [e.experiment_id for e in self.client.search_experiments()]
         found: list[Run] = []
         token: Any = None
-        while page := self.client.search_runs(ids, condition, page_token=token):
-            found += (run for run in page if "identity" in run.data.tags)
+        while ids and (page := self.client.search_runs(ids, condition, page_token=token)):
+            found += (run for run in page if MARK in run.data.params)
             if not (token := page.token):
                 break
-        for run in found:
-            check_format(run.data.tags["format"], f"run {run.info.run_name}")
         return found
 
-    def _tidy(self) -> None:
-        """MLflow stores absolute paths, so follow a folder that moved. Mark killed runs failed."""
+    def _follow_folder(self) -> None:
+        """MLflow stores absolute paths, which are wrong once the folder has moved."""
         here = (self.folder / "artifacts").as_uri()
-        ours = "SELECT run_uuid FROM tags WHERE key = 'identity'"
-        with closing(sqlite3.connect(self.folder / "mlflow.db", timeout=60)) as database, database:
+        ours = f"SELECT run_uuid FROM params WHERE key = '{MARK}'"
+        connection = sqlite3.connect(self._writable / "mlflow.db", timeout=60)
+        with closing(connection) as database, database:
             moved = f"SELECT DISTINCT experiment_id FROM runs WHERE run_uuid IN ({ours})"
             database.execute(
                 f"UPDATE experiments SET artifact_location = ?1 WHERE artifact_location != ?1 "
@@ -108,11 +149,10 @@ class Store:
             own = "?1 || '/' || run_uuid || '/artifacts'"
             stale = f"run_uuid IN ({ours}) AND artifact_uri != {own}"
             database.execute(f"UPDATE runs SET artifact_uri = {own} WHERE {stale}", [here])
-            running = database.execute(
-                "SELECT run_uuid, value FROM runs JOIN tags USING (run_uuid) "
-                "WHERE status = 'RUNNING' AND key = 'identity'"
-            ).fetchall()
-        for run_id, identity in running:
-            with suppress(Timeout), self.lock(identity).acquire(blocking=False):
-                if self.client.get_run(run_id).info.status == "RUNNING":
-                    self.client.set_terminated(run_id, "FAILED")
+
+    def _fail_killed_runs(self) -> None:
+        for run in self.runs("attributes.status = 'RUNNING'"):
+            lock = self.lock(record_of(run)["identity"] or run.info.run_id)
+            with suppress(Timeout), lock.acquire(blocking=False):
+                if self.client.get_run(run.info.run_id).info.status == "RUNNING":
+                    self.client.set_terminated(run.info.run_id, "FAILED")

@@ -1,0 +1,174 @@
+"""The one account of what a run is: a problem, and a method.
+
+A run's identity, arm, name, MLflow params and place in the report's tables all come from it. It
+works on params, the dotted keys with their values as text, so that it also fits stored runs.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+from fedreplay import parts
+from fedreplay.settings import PARTS, Execution, PartSections, Problem, Settings, flatten
+
+Params = Mapping[str, str]
+
+
+def short_hash(*values: Any) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:20]
+
+
+def params_of(settings: Settings) -> dict[str, str]:
+    """Every setting. The data and the partition stand under their groups' names."""
+    params = dict(flatten(asdict(settings)))
+    return params | {group: params.pop(f"{group}.name") for group in ("data", "partition")}
+
+
+DEFAULTS = params_of(Settings())
+PART_SECTIONS = tuple(field.name for field in fields(PartSections))
+_PROBLEM = {field.name for field in fields(Problem)}
+_EXECUTION = {field.name for field in fields(Execution)}
+_AGENTS_PROBLEM = {"agents.role", "agents.allowed", "agents.round_deadline"}
+
+
+def section(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def is_setting(key: str) -> bool:
+    return key in DEFAULTS or section(key) in PARTS
+
+
+def decides(key: str) -> bool:
+    """Whether another value makes another setting. A part counts by its target, not its name."""
+    neutral = section(key) in _EXECUTION and key not in _AGENTS_PROBLEM
+    return is_setting(key) and not neutral and key not in ("seed", *PARTS)
+
+
+@dataclass(frozen=True)
+class Description:
+    """`params` holds only what the run uses."""
+
+    params: Params
+
+    @cached_property
+    def deciding(self) -> dict[str, str]:
+        """What differs from the defaults, so that a new setting changes no earlier run."""
+        values = {key: plain(key, value) for key, value in self.params.items() if decides(key)}
+        return {
+            key: value
+            for key, value in sorted(values.items())
+            if value not in ("", plain(key, DEFAULTS.get(key, "")))
+        }
+
+    @property
+    def problem(self) -> dict[str, str]:
+        # Without training, the reward is the yardstick.
+        sections = _PROBLEM | {"reward"} if self.params.get("train") == "false" else _PROBLEM
+        return {
+            key: value
+            for key, value in self.deciding.items()
+            if section(key) in sections or key in _AGENTS_PROBLEM
+        }
+
+    def setting(self, fingerprint: str) -> str:
+        """Equal for runs that differ only in their seed or their code."""
+        return short_hash(self.deciding, fingerprint)
+
+    def value(self, key: str) -> str:
+        return self.deciding.get(key, plain(key, DEFAULTS.get(key, "")))
+
+
+def plain(key: str, value: str) -> str:
+    """One spelling of a value, whether a config, MLflow or a spreadsheet wrote it."""
+    if key not in DEFAULTS:
+        return value
+    if value and DEFAULTS[key].replace(".", "", 1).isdigit():
+        return f"{float(value):.12g}"
+    return "" if value == "null" else value
+
+
+def describe(settings: Settings) -> Description:
+    """Where every edge picks as many clients, that number stands for their share."""
+    s, params = settings, params_of(settings)
+    if s.clients:
+        largest_edge = s.clients_per_edge or -(-s.clients // s.edges)
+        if s.cohort(s.smallest_edge) == s.cohort(largest_edge):
+            params["clients_per_round"] = str(s.cohort(largest_edge))
+    return Description(used(params, sections_asked(settings)))
+
+
+def sections_asked(settings: Settings) -> set[str]:
+    sections = {name: value for name, value in vars(settings).items() if is_dataclass(value)}
+    return {
+        name
+        for kind in ("selector", "aggregator")
+        for name in parts.offered(kind, getattr(settings, kind), sections)
+    }
+
+
+def used(params: Params, asked: Collection[str]) -> dict[str, str]:
+    idle = unused(params, asked)
+    return {key: value for key, value in params.items() if key not in idle}
+
+
+def unused(params: Params, asked: Collection[str]) -> dict[str, str]:
+    """The keys that have no effect, each with what it needs. A part may read all of a section that
+    it has `asked` for."""
+    needs: dict[str, str] = {}
+    for names, need in _idle(params):
+        for key in params:
+            named = key in names or (section(key) in names and key not in _SWITCHES)
+            if named and section(key) not in asked:
+                needs.setdefault(key, need)
+    return needs
+
+
+# A section's own switch stays, to say that the rest is off.
+_SWITCHES = ("trust.enabled", "transfer.enabled", "attack.share", "pretraining.epochs")
+_TRAINING = (
+    *("batch_size", "lr", "momentum", "proximal", "freeze_norm", "precision", "path"),
+    *("eval_every", "evaluate_clients", "inspect_round", "pretraining.epochs", "pretraining"),
+    *("transfer.enabled", "transfer"),
+)
+
+
+def _idle(params: Params) -> Iterator[tuple[Collection[str], str]]:
+    def value(key: str) -> str:
+        return plain(key, params.get(key, DEFAULTS[key]))
+
+    for name in PART_SECTIONS:
+        yield [name], f"a selector or aggregator that takes the {name} settings"
+    if value("train") == "false":
+        yield _TRAINING, "train=true"
+    if value("runtime") != "agents":
+        yield ["agents"], "runtime=agents"
+    if value("data") not in ("covid_xray", "image_folder"):
+        of_files = [
+            "data.test_share",
+            "data.validation_share",
+            "data.split_seed",
+            "data.pixel_range",
+        ]
+        yield of_files, "data=covid_xray or data=image_folder"
+    if value("data") != "image_folder":
+        yield ["data.layout"], "data=image_folder"
+    if value("partition") != "dirichlet":
+        yield ["partition.alpha"], "partition=dirichlet"
+    if value("clients_per_round"):
+        yield ["share_per_round"], "clients_per_round=null"
+    if value("edges") == "1":
+        yield ["transfer.enabled", "transfer"], "edges=2 or more"
+    if value("evaluate_clients") == "false":
+        yield ["inspect_round"], "evaluate_clients=true"
+    for switch in _SWITCHES:
+        if value(switch) in ("false", "0"):
+            yield (
+                [section(switch)],
+                f"{switch}=true" if value(switch) != "0" else f"{switch} above 0",
+            )
+    for key, kind in (("attack.scale", "scaled"), ("attack.noise", "noise")):
+        if kind not in value("attack.kinds"):
+            yield [key], f"attack.kinds=[{kind}]"

@@ -1,0 +1,66 @@
+"""How a job stands to its experiment: which arm it is, and what its data changed."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from fedreplay.description import Description, decides, plain
+from fedreplay.jobs.choices import GROUPS, key
+from fedreplay.jobs.configuration import Job, compose_job, options
+
+
+def matching_arm(job: Job) -> str | None:
+    """The arm whose settings are exactly this job's, however the user spelt them."""
+    ours, replay = job.description, job.replay
+    base = [*_experiment(job), f"data={job.choices['data']}"]
+    candidates = {
+        name: [*replay.overrides(name), *(f"{axis}={ours.value(axis)}" for axis in axes)]
+        for name in replay.arms | replay.controls
+        for axes in [replay.axes(name)]
+        if all(ours.value(axis) in map(str, values) for axis, values in axes.items())
+    }
+    # Composing takes as long as a short run, so it is spared where the overrides tell.
+    for name, overrides in candidates.items():
+        if _telling(overrides) == _telling(job.overrides) - set(base):
+            return name
+    for name, overrides in candidates.items():
+        may_be = not any(_contradicts(ours, override) for override in overrides)
+        if may_be and _described(*base, *overrides).deciding == ours.deciding:
+            return name
+    return None
+
+
+def changes_for_data(job: Job) -> str:
+    """What one of our experiments does otherwise on this job's data than on its own."""
+    data, ours = f"data={job.choices['data']}", job.description
+    if job.choices["experiment"] not in options("experiment") or data not in job.overrides:
+        return ""
+    own, adapted = _described(*_experiment(job)), _described(*_experiment(job), data)
+    return ", ".join(
+        f"{name}={adapted.value(name)} for {own.value(name) or 'null'}"
+        for name in sorted(own.deciding | adapted.deciding)
+        if name != "data" and own.value(name) != adapted.value(name) == ours.value(name)
+    )
+
+
+def _experiment(job: Job) -> list[str]:
+    return [
+        f"experiment={job.choices['experiment']}",
+        f"profile={job.choices['profile']}",
+        *job.searchpath,
+    ]
+
+
+@cache
+def _described(*overrides: str) -> Description:
+    return compose_job(overrides).description
+
+
+def _telling(overrides: Sequence[str]) -> set[str]:
+    return {o for o in overrides if decides(key(o)) or key(o).removesuffix(".name") in GROUPS}
+
+
+def _contradicts(description: Description, override: str) -> bool:
+    name, value = key(override), override.partition("=")[2]
+    if not (decides(name) and name in description.params and value.replace(".", "", 1).isdigit()):
+        return False
+    return description.value(name) != plain(name, value)
