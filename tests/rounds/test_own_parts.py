@@ -242,7 +242,7 @@ class Gambler:
         return {name: tensor * self.draw() for name, tensor in weighted_mean(updates).items()}
 
 
-@pytest.mark.parametrize("source", ["torch"])
+@pytest.mark.parametrize("source", ["random", "numpy", "torch"])
 def test_global_generators_follow_the_seed_also_after_a_resume(source):
     def make(seed=0):
         node = {"_target_": f"{__name__}.Gambler", "source": source}
