@@ -7,7 +7,18 @@ from pathlib import Path
 from tests.agents.xmpp import agent
 from tests.processes import eventually, logged, runs
 
-SETTINGS = ["model=held.Held", "eval_every=1000"]
+SETTINGS = ["model=held.Held", "selector=once.Once", "eval_every=1000"]
+ONCE = """
+from fedreplay.selection import Random
+
+class Once(Random):
+    last = 0
+
+    def select(self, view, k, rng):
+        assert view.round > self.last, "a round was planned twice"
+        self.last = view.round
+        return super().select(view, k, rng)
+"""
 BRISK = ["agents.heartbeat=0.25", "agents.silence=2"]
 
 
@@ -32,6 +43,7 @@ def test_the_federation_outlasts_its_clients_and_its_servers(xmpp, started):
     def start(name):
         return agent(started, xmpp, name, *SETTINGS, *BRISK, "rounds=100000")
 
+    Path("once.py").write_text(ONCE)
     server, a, b = start("server"), start("a"), start("b")
     a_round_ends_with(2, server)
 

@@ -40,8 +40,10 @@ def agents_of(command):
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_only_loopback_is_opened_and_nothing_outlives_the_run(started, ending, status):
-    command = started("fedreplay", *SMALL, "runtime=agents", "rounds=100000")
+def test_only_loopback_is_opened_and_nothing_outlives_the_run(here, started, ending, status):
+    (here / "tmp").mkdir()
+    endless = [*SMALL, "runtime=agents", "rounds=100000"]
+    command = started("fedreplay", *endless, env={"TMPDIR": str(here / "tmp")})
     eventually(lambda: logged("round_seconds"), lambda: command.output)
     xmpp, nursery, clients = agents_of(command)
     assert len(clients) == 3
@@ -52,22 +54,8 @@ def test_only_loopback_is_opened_and_nothing_outlives_the_run(started, ending, s
     os.killpg(command.process.pid, ending)
     assert "Traceback" not in command.ends(status)
     assert all_gone([xmpp, nursery, *clients])
+    assert not list((here / "tmp").iterdir())
     assert runs()[0].info.status == ("KILLED" if ending == signal.SIGINT else "FAILED")
-
-
-def test_default_settings_drop_a_frozen_client_in_ten_seconds_and_replace_the_xmpp_server(started):
-    command = started("fedreplay", *SMALL, "runtime=agents", "rounds=100000", "eval_every=1000")
-    eventually(lambda: logged("round_seconds"), lambda: command.output)
-    xmpp, _, clients = agents_of(command)
-    xmpp.kill()
-    command.says("lost the XMPP server")
-    done = len(logged("clients_finished"))
-    eventually(lambda: logged("clients_finished")[done + 1 :], lambda: command.output)
-    assert {count for _, count in logged("clients_finished")} == {3}
-    clients[0].suspend()
-    eventually(lambda: logged("clients_finished")[-1][1] == 2, lambda: command.output, seconds=10)
-    command.kill()
-    assert all_gone(clients)
 
 
 def test_a_clients_crash_and_divergence_fail_the_run(here):

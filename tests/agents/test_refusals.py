@@ -5,15 +5,12 @@ from dataclasses import replace
 
 import torch
 from safetensors.torch import load, load_file
-from spade.message import Message
 
-from fedreplay.agents.account import Account
 from fedreplay.agents.client import Client
 from fedreplay.agents.machine import RECEIVE, SETUP
 from fedreplay.agents.messages import Letter, parts
 from fedreplay.learning.weights import encode
-from fedreplay.settings import Settings
-from tests.agents.xmpp import PASSWORD, agent
+from tests.agents.xmpp import agent, in_process
 from tests.processes import logged
 
 POISON = 1e6
@@ -48,7 +45,7 @@ class Scripted(Client):
                 update = replace(update, payload=update.payload[:-8])
             case 5:
                 metadata, body = next(parts(update))
-                Message(self._server, body=body, metadata=metadata).prepare(self.client).send()
+                self._transmit(self._server, metadata, body)
                 return RECEIVE
             case 6:
                 update = replace(update, fields={"token": "of an earlier round"})
@@ -73,11 +70,7 @@ class Stranger(Client):
 
 def play(kind, name, xmpp):
     async def live():
-        account = Account(
-            f"{name}@{xmpp.domain}", PASSWORD, "127.0.0.1", xmpp.port, xmpp.domain == "localhost"
-        )
-        client = kind(account, f"server@{xmpp.domain}", Settings(device="cpu"), None, range(200))
-        await asyncio.wait_for(client.live(), 120)
+        await asyncio.wait_for(in_process(kind, name, xmpp).live(), 120)
 
     asyncio.run(live())
 

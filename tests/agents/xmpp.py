@@ -1,12 +1,17 @@
 """Real XMPP servers that a test can stop and start."""
 
+import re
 import shutil
 import socket
 import subprocess
 
 import pytest
 
+from fedreplay.agents.account import Account
+from fedreplay.agents.client import OwnData
+from fedreplay.agents.local import EMBEDDED
 from fedreplay.agents.processes import Child
+from fedreplay.settings import Settings
 from tests.processes import ROOT, eventually, free_port
 
 PASSWORD = "correct-horse-battery"
@@ -18,26 +23,23 @@ class Embedded:
 
     def __init__(self, folder, started):
         self.port = free_port()
-        self.overrides = [
-            "agents.host=127.0.0.1",
-            f"agents.port={self.port}",
-            "agents.register=true",
-        ]
+        self.overrides = ["agents.host=127.0.0.1", f"agents.port={self.port}"]
 
     def start(self):
-        self._child = Child("fedreplay.agents.embedded", str(self.port))
-        assert self._child.event(wait=True) == self.port
+        with socket.create_server(("127.0.0.1", self.port)) as listener:
+            self._child = Child(EMBEDDED, [listener.fileno()])
+        self._child.tell({f"{name}@{self.domain}": PASSWORD for name in NAMES})
 
     def stop(self):
         self._child.kill()
 
 
 class Prosody:
-    """The config that we ship, with only its name, port and paths changed."""
+    """The config that we ship, with only its name, port and paths changed, and any `edits`."""
 
     domain = "xmpp.test"
 
-    def __init__(self, folder, started, host="127.0.0.1", within=()):
+    def __init__(self, folder, started, host="127.0.0.1", within=(), edits=(), names=NAMES):
         if not shutil.which("prosody"):
             pytest.skip("needs Prosody: apt-get install prosody")
         self.port, self._started, self._within = free_port(), started, within
@@ -49,13 +51,16 @@ class Prosody:
         shipped = shipped.replace("/etc/prosody/certs", str(folder)).replace(
             "/run/prosody", str(folder)
         )
+        for old, new in edits:
+            assert old in shipped
+            shipped = shipped.replace(old, new)
         (folder / "prosody").mkdir()
         self._config = folder / "prosody.cfg.lua"
         self._config.write_text(
             f'run_as_root = true\ndata_path = "{folder}/prosody"\ncertificates = "{folder}"\n'
             f'c2s_ports = {{ {self.port} }}\ninterfaces = {{ "{host}" }}\n{shipped}'
         )
-        for name in NAMES:
+        for name in names:
             register = [
                 "prosodyctl",
                 "--config",
@@ -83,23 +88,18 @@ class Prosody:
 
 
 def certificates(folder, domain):
-    """A CA of one's own, and a server certificate from it."""
-    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-    ca = [
-        "-subj",
-        "/CN=test CA",
-        "-keyout",
-        "ca.key",
-        "-out",
-        "ca.crt",
-        "-addext",
-        "keyUsage=keyCertSign",
-    ]
-    leaf = ["-subj", f"/CN={domain}", "-keyout", f"{domain}.key", "-out", f"{domain}.crt"]
-    leaf += ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", f"subjectAltName=DNS:{domain}"]
-    for options in (ca, [*leaf, "-addext", "basicConstraints=CA:FALSE"]):
-        subprocess.run([*new, *options], cwd=folder, check=True, capture_output=True)
+    """A CA of one's own, and a server certificate from it, by the manual's recipe."""
+    (recipe,) = re.findall(r"```sh\n(openssl .*?)```", (ROOT / "docs/hosts.md").read_text(), re.S)
+    recipe = recipe.replace("xmpp.example.org", domain)
+    subprocess.run(["sh", "-ec", recipe], cwd=folder, check=True, capture_output=True)
     return folder / "ca.crt"
+
+
+def in_process(kind, name, xmpp, settings=None, **account):
+    """A client of this class. Make it inside the event loop."""
+    own = {"jid": f"{name}@{xmpp.domain}", "password": PASSWORD, "host": "127.0.0.1"} | account
+    settings, data = settings or Settings(device="cpu"), OwnData((), None, range(200))
+    return kind(Account(port=xmpp.port, **own), f"server@{xmpp.domain}", settings, data)
 
 
 def agent(started, xmpp, name, *overrides, allowed="a,b", env=None, **options):

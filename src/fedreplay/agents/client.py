@@ -5,7 +5,7 @@ import logging
 import signal
 import time
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,15 @@ import torch
 
 from fedreplay.agents.account import Account
 from fedreplay.agents.machine import RECEIVE, SEND, SETUP, TRAIN, Machine, bare
-from fedreplay.agents.messages import MAX_PAYLOAD, Letter, RefusedError, read_weights
-from fedreplay.data.dataset import Dataset, Rows
+from fedreplay.agents.messages import (
+    BEAT,
+    MAX_PAYLOAD,
+    PROTOCOL,
+    Letter,
+    RefusedError,
+    read_weights,
+)
+from fedreplay.data.dataset import Rows, Samples
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.evaluation import Evaluator
 from fedreplay.learning.local import Assignment, LocalTraining, Task
@@ -27,23 +34,32 @@ from fedreplay.settings import Settings
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class OwnData:
+    """A client trains on these rows of these samples."""
+
+    classes: tuple[str, ...]
+    samples: Samples
+    rows: Rows
+
+
 class Site:
     """A client's own model and data, set up as the server's init message says."""
 
-    def __init__(
-        self, settings: Settings, dataset: Dataset, rows: Rows, workers: Workers, init: Letter
-    ) -> None:
-        self.fields, self._rows, self._workers = init.fields, rows, workers
-        classes = init.fields["classes"]
-        if unknown := set(dataset.classes) - set(classes):
+    def __init__(self, settings: Settings, data: OwnData, workers: Workers, init: Letter) -> None:
+        self.fields, self._rows, self._workers = init.fields, data.rows, workers
+        classes, shape = init.fields["classes"], tuple(data.samples.images.shape[1:])
+        if init.fields.get("protocol") != PROTOCOL:
+            raise FedreplayError("the server runs another version of fedreplay; give both the same")
+        if unknown := set(data.classes) - set(classes):
             raise FedreplayError(f"the server knows no class {min(unknown)!r}; it has {classes}")
-        if list(dataset.shape) != init.fields["image_shape"]:
+        if list(shape) != init.fields["image_shape"]:
             raise FedreplayError(
                 f"the server's images are {init.fields['image_shape']} and ours "
-                f"{list(dataset.shape)}; give both the same data.side and data.colour"
+                f"{list(shape)}; give both the same data.side and data.colour"
             )
         # The model is ours to name. Code that the server names is never imported.
-        self._model = build_model(settings.model, settings.seed, dataset.shape, len(classes))
+        self._model = build_model(settings.model, settings.seed, shape, len(classes))
         self._like = moved(weights_of(self._model), workers.device)
         try:
             read_weights(init.payload, self._like)
@@ -51,10 +67,8 @@ class Site:
             raise FedreplayError(
                 f"the server has another model ({error}); give both the same"
             ) from error
-        labels = torch.tensor([classes.index(name) for name in dataset.classes])[
-            dataset.train.labels
-        ]
-        self._samples = replace(dataset.train, labels=labels).to(workers.device)
+        labels = torch.tensor([classes.index(name) for name in data.classes])[data.samples.labels]
+        self._samples = replace(data.samples, labels=labels).to(workers.device)
         training = LocalTraining(**init.fields["training"])
         self._trainer = Trainer(self._model, self._samples, training, workers, settings.path)
 
@@ -77,11 +91,9 @@ class Site:
 
 
 class Client(Machine):
-    def __init__(
-        self, account: Account, server: str, settings: Settings, dataset: Dataset, rows: Rows
-    ) -> None:
+    def __init__(self, account: Account, server: str, settings: Settings, data: OwnData) -> None:
         super().__init__(account, settings.agents)
-        self._server, self._own = server, (settings, dataset, rows)
+        self._server, self._own_settings, self._data = server, settings, data
         self._workers = Workers(settings.workers, settings.device)
         self._inbox: deque[Letter] = deque()
         self._joined = self._server_present = False
@@ -103,7 +115,8 @@ class Client(Machine):
         log.info("joined %s as client %d", self._server, init.fields["client"])
         self.presence.subscribe(self._server)
         if self._site is None or self._site.fields != init.fields:
-            self._site = await asyncio.to_thread(Site, *self._own, self._workers, init)
+            own = (self._own_settings, self._data, self._workers)
+            self._site = await asyncio.to_thread(Site, *own, init)
         return RECEIVE
 
     async def _receive(self) -> str | None:
@@ -145,25 +158,29 @@ class Client(Machine):
         if bare(sender) != self._server:
             return
         self._server_present = True
+        if metadata.get("kind") == BEAT:
+            return
         try:
-            letter = self.assembler.add(sender, metadata, body, MAX_PAYLOAD)
+            letter = self.assemble(sender, metadata, body, MAX_PAYLOAD)
         except RefusedError as error:
             log.warning("refused a message from the server: %s", error)
             return
-        if letter is None or letter.kind == "beat":
+        if letter is None:
             return
         if letter.kind == "refusal":
             self.end(FedreplayError(f"{self._server} refuses us: {letter.fields.get('reason')}"))
+        if letter.kind in ("unknown", "init"):  # whatever we were sending is no longer awaited
+            self.outbox.forget(self._server)
         self._joined = letter.kind != "unknown"
         self._inbox.append(letter)
 
     def tick(self) -> None:
         if self._joined:
-            self.post(self._server, Letter("beat"))
+            self.beat(self._server)
         elif self.connected:
             self.presence.set_available()
-            fields = {"samples": len(self._own[2]), "share": self.settings.share}
-            self.post(self._server, Letter("join", fields))
+            fields = {"samples": len(self._data.rows), "share": self.settings.share}
+            self.post(self._server, Letter("join", fields | {"protocol": PROTOCOL}))
 
     def presence_changed(self, peer: str, available: bool) -> None:
         if bare(peer) == self._server:
@@ -179,13 +196,11 @@ class Client(Machine):
         self._inbox.append(Letter("unknown"))
 
 
-def run_client(
-    account: Account, server: str, settings: Settings, dataset: Dataset, rows: Rows
-) -> None:
+def run_client(account: Account, server: str, settings: Settings, data: OwnData) -> None:
     """Take part until the run ends, or until SIGTERM."""
 
     async def live() -> None:
-        client = Client(account, server, settings, dataset, rows)
+        client = Client(account, server, settings, data)
         client.loop.add_signal_handler(signal.SIGTERM, client.end)
         await client.live()
 

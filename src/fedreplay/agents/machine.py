@@ -4,17 +4,21 @@ import asyncio
 import logging
 import secrets
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from slixmpp.features.feature_starttls.stanza import Proceed
+from slixmpp.stanza import StreamError, StreamFeatures
 from spade.agent import Agent
 from spade.behaviour import FSMBehaviour, State
 from spade.container import Container
 from spade.message import Message
 
 from fedreplay.agents.account import Account
-from fedreplay.agents.messages import Assembler, Letter, parts
+from fedreplay.agents.messages import BEAT, Assembler, Letter, RefusedError
+from fedreplay.agents.outbox import CREDIT, WINDOW, Outbox, credit
+from fedreplay.agents.tls import distrust, verifying_context
 from fedreplay.errors import FedreplayError
 from fedreplay.settings import AgentSettings
 
@@ -54,7 +58,7 @@ class Machine(Agent):  # type: ignore[misc]
         Container().reset()  # onto the running loop, and with no other agent to take a short cut to
         super().__init__(account.jid, account.password)
         self.account, self.settings = account, settings
-        self.assembler = Assembler()
+        self.assembler, self.outbox = Assembler(), Outbox(self._transmit)
         self.connected = False
         self.bytes_sent = self.bytes_received = 0
         self._quiet_ticks = 0
@@ -80,20 +84,22 @@ class Machine(Agent):  # type: ignore[misc]
     def dropped(self) -> None:
         raise NotImplementedError
 
-    async def live(self) -> None:
-        """Run until the last state, or an error."""
+    async def live(self, *chores: Coroutine[Any, Any, None]) -> None:
+        """Run until the last state, or an error. `chores` run beside the states."""
         machine = FSMBehaviour()
         for name, (act, successors) in self.states().items():
             machine.add_state(name, _Stage(act), initial=name == SETUP)
             for successor in successors:
                 machine.add_transition(name, successor)
         self.add_behaviour(machine)
-        keeper = asyncio.create_task(self._keep_alive())
-        keeper.add_done_callback(lambda t: None if t.cancelled() else self.end(t.exception()))
+        tasks = [asyncio.create_task(chore) for chore in (self._keep_alive(), *chores)]
+        for task in tasks:
+            task.add_done_callback(lambda t: None if t.cancelled() else self.end(t.exception()))
         try:
             await self._ended
         finally:
-            keeper.cancel()
+            for task in tasks:
+                task.cancel()
             machine.kill()
             if self.connected:
                 self.connected = False
@@ -113,6 +119,8 @@ class Machine(Agent):  # type: ignore[misc]
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not holds():
+                    if self._ended.done():  # a thread may still ask, and nothing more will happen
+                        raise asyncio.CancelledError
                     await self._changed.wait()
         return bool(holds())
 
@@ -121,7 +129,28 @@ class Machine(Agent):  # type: ignore[misc]
         self._changed = asyncio.Event()
 
     def post(self, to: str, letter: Letter) -> None:
-        for metadata, body in parts(letter) if self.connected else ():
+        if self.connected:
+            self.outbox.post(to, letter)
+
+    def beat(self, to: str) -> None:
+        """It passes the letters that wait for their receiver."""
+        self._transmit(to, {"kind": BEAT})
+
+    def assemble(
+        self, sender: str, metadata: dict[str, str], body: str, limit: int, senders: int = 1
+    ) -> Letter | None:
+        """Add a part to its letter, and ask for more. So many `senders` share the window."""
+        try:
+            letter = self.assembler.add(sender, metadata, body, limit)
+        except RefusedError:
+            self._transmit(sender, credit(metadata, None))
+            raise
+        if until := self.assembler.allow(sender, max(1, WINDOW // senders)):
+            self._transmit(sender, credit(metadata, until))
+        return letter
+
+    def _transmit(self, to: str, metadata: dict[str, str], body: str = "-") -> None:
+        if self.connected:
             Message(to, body=body, metadata=metadata).prepare(self.client).send()
             self.bytes_sent += len(body)
 
@@ -133,9 +162,15 @@ class Machine(Agent):  # type: ignore[misc]
         """In place of SPADE's mailboxes, which would keep a thousand parts in memory."""
         self._quiet_ticks = 0
         message = Message.from_node(stanza)
-        if stanza["type"] != "error" and message.sender.bare != self.jid.bare:
-            self.bytes_received += len(message.body)
-            self.take(str(message.sender), message._metadata, message.body)
+        if stanza["type"] == "error" or message.sender.bare == self.jid.bare:
+            return
+        sender, metadata = str(message.sender), message._metadata
+        self.bytes_received += len(message.body)
+        if metadata.get("kind") == CREDIT:
+            for address in (sender, bare(sender)):
+                self.outbox.take_credit(address, metadata)
+        else:
+            self.take(sender, metadata, message.body)
             self.notify()
 
     async def _keep_alive(self) -> None:
@@ -151,7 +186,7 @@ class Machine(Agent):  # type: ignore[misc]
             if self.overdue(self._quiet_ticks // 2):
                 self._drop(self.client)
             elif self._quiet_ticks > 1:  # an echo tells a dead link from a quiet one
-                self.post(str(self.client.boundjid), Letter("echo"))
+                self.beat(str(self.client.boundjid))
             self.tick()
             self.notify()
             await asyncio.sleep(self.settings.heartbeat)
@@ -171,9 +206,9 @@ class Machine(Agent):  # type: ignore[misc]
         """In place of SPADE's, which retries for ever and knows no host but the address's own."""
         client, account = self.client, self.account
         if account.ca_file or not account.on_loopback:
-            client.ssl_context = ssl.create_default_context(cafile=account.ca_file)
+            client.ssl_context = verifying_context(account.ca_file)
             client.get_ssl_context = lambda: client.ssl_context
-        client["feature_mechanisms"].unencrypted_scram = False
+        client.add_filter("in", self._only_toward_tls)
         client["xep_0199"].disable_keepalive()
         client.auto_authorize, client.auto_subscribe = None, False
         self.presence.on_subscribe = self._approve
@@ -185,7 +220,7 @@ class Machine(Agent):  # type: ignore[misc]
             "connection_failed": ConnectionError,
             "disconnected": lambda _: ConnectionError("it hung up"),
             "failed_all_auth": lambda _: FedreplayError(
-                f"{account.jid} cannot log in: wrong password, no such account, or no TLS"
+                f"{account.jid} cannot log in: wrong password, or no such account"
             ),
         }
         for event, result in events.items():
@@ -203,12 +238,23 @@ class Machine(Agent):  # type: ignore[misc]
         if problem := outcome.result() if outcome.done() else ConnectionError("no answer"):
             raise problem
 
+    def _only_toward_tls(self, stanza: Any) -> Any:
+        """Until TLS stands, nothing else is answered: slixmpp would register in the clear."""
+        offers_tls = isinstance(stanza, StreamFeatures) and "starttls" in stanza["features"]
+        in_tls = "starttls" in stanza.stream.features
+        if in_tls or offers_tls or isinstance(stanza, Proceed | StreamError):
+            return stanza
+        self.end(
+            FedreplayError(
+                f"the XMPP server at {self.account.host}:{self.account.port} offers no TLS, so the "
+                "password was not sent; give that server a certificate, as docs/hosts.md shows"
+            )
+        )
+        return None
+
     def _distrust(self, reason: ssl.SSLError) -> None:
         if isinstance(reason, ssl.SSLCertVerificationError):
-            problem = (
-                f"the certificate of {self.jid.domain} is not trusted ({reason.verify_message})"
-            )
-            self.end(FedreplayError(f"{problem}; for a CA of your own, set agents.ca_file"))
+            self.end(FedreplayError(distrust(reason, self.jid.domain, self.account.ca_file)))
 
     def _approve(self, peer: str) -> None:
         if self.may_subscribe(peer):
@@ -222,7 +268,8 @@ class Machine(Agent):  # type: ignore[misc]
     def _drop(self, client: Any) -> None:
         if client is self.client and self.connected:
             log.info("lost the XMPP server; connecting again")
-            self.connected, self.assembler = False, Assembler()
+            self.connected = False
+            self.assembler, self.outbox = Assembler(), Outbox(self._transmit)
             self._hang_up(client)
             self.dropped()
             self.notify()

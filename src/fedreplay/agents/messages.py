@@ -1,11 +1,13 @@
 """Letters between agents, cut into parts that any XMPP server lets through.
 
 A part's metadata has the letter's `kind`, its `fields` as JSON, and `part` as "2/7". Its body is
-a piece of the payload, in base64. XMPP keeps one sender's parts in order.
+a piece of the payload, in base64. XMPP keeps one sender's parts in order. A heartbeat may come
+between them.
 """
 
 import base64
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +21,8 @@ from fedreplay.randomness import CPU
 PART_BYTES = 96 * 1024  # 128 KiB in base64; Prosody's default limit is 256 KiB
 MAX_PAYLOAD = 512 * 2**20
 MAX_FIELDS = 64 * 1024
+PROTOCOL = 2  # agents of two protocols cannot work together
+BEAT = "beat"
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,25 @@ class RefusedError(Exception):
     """A letter that must not be used. The message is the reason."""
 
 
+class StaleError(RefusedError):
+    """It belongs to an earlier order, and says nothing about the answer to the open one."""
+
+
+class NotFiniteError(RefusedError):
+    def __init__(self) -> None:
+        super().__init__("not finite")
+
+
+def count_parts(letter: Letter) -> int:
+    return max(1, math.ceil(len(letter.payload) / PART_BYTES))
+
+
 def parts(letter: Letter) -> Iterator[tuple[dict[str, str], str]]:
     """The metadata and body of each part."""
-    starts = range(0, len(letter.payload) or 1, PART_BYTES)
-    for number, start in enumerate(starts, 1):
-        metadata = {"kind": letter.kind, "part": f"{number}/{len(starts)}"}
+    count = count_parts(letter)
+    for number in range(1, count + 1):
+        start = (number - 1) * PART_BYTES
+        metadata = {"kind": letter.kind, "part": f"{number}/{count}"}
         if number == 1:
             metadata["fields"] = json.dumps(letter.fields)
         # XMPP libraries drop a message with an empty body.
@@ -50,6 +68,7 @@ class _Open:
     count: int
     pieces: list[bytes] = field(default_factory=list)
     size: int = 0
+    allowed: int = 1  # the last part that its sender may send
 
 
 class Assembler:
@@ -90,6 +109,16 @@ class Assembler:
         self._open[sender] = letter
         return None
 
+    def allow(self, sender: str, window: int) -> int | None:
+        """The part up to which the sender may go on, if it is time to tell it."""
+        letter = self._open.get(sender)
+        if letter is None or letter.allowed >= letter.count:
+            return None
+        if letter.allowed - len(letter.pieces) > window // 2:
+            return None
+        letter.allowed = len(letter.pieces) + window
+        return letter.allowed
+
 
 def _fields(text: str) -> dict[str, Any]:
     if len(text) > MAX_FIELDS or not isinstance(fields := json.loads(text), dict):
@@ -110,5 +139,5 @@ def read_weights(payload: bytes, like: Weights) -> Weights:
                 f"wrong shape: {name!r:.80} is {found.get(name)}, not {expected.get(name)}"
             )
     if not is_finite(weights, moved(like, CPU)):
-        raise RefusedError("not finite")
+        raise NotFiniteError
     return {name: weights[name].to(tensor.device) for name, tensor in like.items()}

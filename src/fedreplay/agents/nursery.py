@@ -1,6 +1,6 @@
 """The parent of one machine's client agents. Runs as a `Child`.
 
-It imports torch and loads the data once. On Linux each client is then a fork that shares both,
+It imports torch and receives the data once. On Linux each client is then a fork that shares both,
 and starts in milliseconds.
 """
 
@@ -11,60 +11,65 @@ gc.disable()  # as in `uncollected`; each client turns it on again
 import multiprocessing
 import sys
 import traceback
-from functools import cache
+from multiprocessing.connection import wait
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from safetensors.numpy import load
 
 from fedreplay.agents.account import Account
-from fedreplay.agents.client import run_client
-from fedreplay.agents.processes import commands, end_group, report
-from fedreplay.data.dataset import Dataset, Rows
-from fedreplay.data.partitions import partition
-from fedreplay.data.sources import load_dataset
+from fedreplay.agents.client import OwnData, run_client
+from fedreplay.agents.processes import Parent, report
+from fedreplay.agents.snapshot import Snapshot
+from fedreplay.data.dataset import Samples
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.stacked.conv_pool import compile_kernels
-from fedreplay.settings import Settings, settings_from
+from fedreplay.settings import settings_from
 
 MAX_REPORT = 3000  # characters that one write to a pipe keeps whole
 
 
-@cache
-def _prepare(encoded: str) -> tuple[Settings, Dataset, list[Rows]]:
-    sys.stdout = sys.stderr  # a model's own prints must not pass for events
-    torch.set_num_threads(1)  # a fork cannot use its parent's threads
-    s = settings_from(encoded)
-    dataset = load_dataset(s.data, s.data_dir, s.seed)
-    return s, dataset, partition(dataset, s.clients, s.partition, s.seed)
-
-
-def _live(encoded: str, order: dict[str, Any]) -> None:
+def _live(run: dict[str, Any], arrays: dict[str, NDArray[Any]], order: dict[str, Any]) -> None:
     gc.enable()
+    sys.stdout = sys.stderr  # a model's own prints must not pass for events
+    torch.set_num_threads(1)
     try:
-        settings, dataset, shards = _prepare(encoded)
+        Snapshot(**run["snapshot"]).adopt()
+        settings = settings_from(run["settings"])
         settings.workers = order["workers"]
-        run_client(
-            Account(**order["account"]), order["server"], settings, dataset, shards[order["start"]]
-        )
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        samples = Samples(**(run["samples"] | tensors))
+        data = OwnData(tuple(run["classes"]), samples, np.array(order["rows"], np.intp))
+        run_client(Account(**order["account"]), order["server"], settings, data)
     except Exception as error:  # noqa: BLE001 - the server must hear of any failure
         text = str(error) if isinstance(error, FedreplayError) else traceback.format_exc()
-        report(f"client {order['start']} failed: {text[-MAX_REPORT:]}")
+        report({"failure": f"client {order['start']} failed: {text[-MAX_REPORT:]}"})
 
 
 def _main() -> None:
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    torch.set_num_threads(1)  # a fork cannot use its parent's threads
     compile_kernels()
-    clients, orders = {}, commands()
-    for encoded in orders:  # sent once the parent has loaded the data, so that it is known to load
-        _prepare(encoded)
-        gc.freeze()
-        for order in orders:
+    report({"warm": True})
+    parent = Parent()
+    run, arrays = parent.command(), load(parent.receive())
+    gc.freeze()
+    clients: dict[int, Any] = {}
+    while True:
+        ready = wait([parent.connection, *(process.sentinel for process in clients.values())])
+        for client in [client for client in clients if clients[client].sentinel in ready]:
+            clients[client].join()
+            report({"ended": client, "status": clients.pop(client).exitcode})
+        if parent.connection in ready:
+            order = parent.command()
+            client = order.get("start", order.get("stop"))
+            if client in clients:
+                clients.pop(client).kill()
             if "start" in order:
-                clients[order["start"]] = context.Process(target=_live, args=(encoded, order))
-                clients[order["start"]].start()
-            else:
-                clients.pop(order["stop"]).terminate()
-    end_group()
+                clients[client] = context.Process(target=_live, args=(run, arrays, order))
+                clients[client].start()
 
 
 if __name__ == "__main__":

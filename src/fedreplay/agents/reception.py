@@ -1,6 +1,5 @@
 """The server agent's front door: the join protocol, heartbeats, and the check of every answer."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import Sequence
@@ -10,10 +9,20 @@ from typing import Any
 from fedreplay.agents.account import Account
 from fedreplay.agents.machine import Machine, bare
 from fedreplay.agents.membership import Member, Membership
-from fedreplay.agents.messages import MAX_PAYLOAD, Letter, RefusedError, read_weights
+from fedreplay.agents.messages import (
+    BEAT,
+    MAX_PAYLOAD,
+    PROTOCOL,
+    Letter,
+    NotFiniteError,
+    RefusedError,
+    StaleError,
+    read_weights,
+)
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.local import PATHS, Task, Update
 from fedreplay.learning.weights import Weights, encode
+from fedreplay.settings import AgentSettings
 from fedreplay.simulation.assembly import local_training
 from fedreplay.simulation.federation import Federation
 
@@ -28,17 +37,27 @@ class Exchange:
 
     kind: str = ""
     token: str = field(default_factory=lambda: secrets.token_hex(8))
-    staying: set[str] = field(default_factory=set)  # who got it, and has not left since
+    orders: dict[int, Letter] = field(default_factory=dict)  # by client, as the answers are
+    answers: dict[int, Update] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)  # who got it, and has not left since
     waiting: set[str] = field(default_factory=set)
-    answers: dict[str, Update] = field(default_factory=dict)
     slowest_training: float = 0.0
     diverged: bool = False
-    broken: bool = False  # by the loss of our own connection
+
+    @property
+    def missing(self) -> set[int]:
+        return self.orders.keys() - self.answers.keys()
 
 
 class Reception(Machine):
-    def __init__(self, account: Account, allowed: Sequence[str], federation: Federation) -> None:
-        super().__init__(account, federation.settings.agents)
+    def __init__(
+        self,
+        account: Account,
+        settings: AgentSettings,
+        allowed: Sequence[str],
+        federation: Federation,
+    ) -> None:
+        super().__init__(account, settings)
         self.federation, self.edge = federation, federation.edges[0]
         self.membership = Membership(allowed, self.edge.fleet.size)
         self.members = self.membership.members
@@ -50,43 +69,40 @@ class Reception(Machine):
         if self._limit > MAX_PAYLOAD:
             raise FedreplayError(f"agents send models of at most {MAX_PAYLOAD >> 20} MiB")
 
-    async def order(self, kind: str, weights: Weights, tasks: Sequence[Task]) -> None:
-        addresses, payload = self.membership.addresses(), encode(weights)
-        present = {addresses[task.client]: task for task in tasks if task.client in addresses}
-        exchange = self.exchange = Exchange(
-            kind, staying=set(present), waiting=set(present), broken=not self.connected
-        )
-        for address, task in present.items():
-            fields = {
-                "token": exchange.token,
-                "round": self.edge.round,
-                "label_shift": task.label_shift,
-            }
-            self.post(address, Letter(kind, fields, payload))
-            await asyncio.sleep(0)
+    def order(self, kind: str, weights: Weights, tasks: Sequence[Task]) -> None:
+        self.exchange, payload = Exchange(kind), encode(weights)
+        fields = {"token": self.exchange.token, "round": self.edge.round}
+        for task in tasks:
+            own = {"label_shift": task.label_shift}
+            self.exchange.orders[task.client] = Letter(kind, fields | own, payload)
+        self.ask()
 
-    async def answers(self) -> Exchange:
-        """Wait for those who are still there, up to the deadline."""
-        exchange = self.exchange
-        await self.until(lambda: not exchange.waiting, self.settings.round_deadline)
-        for address in exchange.waiting:
-            log.warning("%s missed the deadline of round %d", bare(address), self.edge.round)
-        exchange.waiting.clear()
-        return exchange
+    def ask(self) -> None:
+        """Send the open order to those who owe an answer, are there, and do not have it."""
+        exchange, missing = self.exchange, self.exchange.missing
+        for address, member in self.members.items():
+            if member.client in missing and address not in exchange.asked:
+                exchange.asked.add(address)
+                exchange.waiting.add(address)
+                self.post(address, exchange.orders[member.client])
 
     def take(self, sender: str, metadata: dict[str, str], body: str) -> None:
-        member = self.members.get(sender)
+        member, kind = self.members.get(sender), metadata.get("kind", "message")
+        if member:
+            member.quiet_ticks = 0
+        if kind == BEAT:
+            self._read(sender, member, Letter(BEAT))
+            return
         if self.assembler.interrupts(sender, metadata):
-            self._refuse(sender, "update", "truncated: its last parts never came")
+            self._refuse(sender, "update", StaleError("truncated: its last parts never came"))
+        limit, senders = self._limit if member else 0, len(self.exchange.orders) or 1
         try:
-            if member:
-                member.quiet_ticks = 0
-            elif metadata.get("kind") in ("update", "loss") and "fields" in metadata:
+            if not member and kind in ("update", "loss") and "fields" in metadata:
                 raise RefusedError("from an agent that has not joined")
-            if letter := self.assembler.add(sender, metadata, body, self._limit if member else 0):
+            if letter := self.assemble(sender, metadata, body, limit, senders):
                 self._read(sender, member, letter)
         except RefusedError as error:
-            self._refuse(sender, metadata.get("kind", "message"), str(error))
+            self._refuse(sender, kind, error)
 
     def _read(self, sender: str, member: Member | None, letter: Letter) -> None:
         if member is None and letter.kind == "join":
@@ -99,34 +115,36 @@ class Reception(Machine):
     def _accept(self, sender: str, member: Member, letter: Letter) -> None:
         exchange = self.exchange
         current = letter.fields.get("token") == exchange.token
-        if current and sender in exchange.answers:
+        if current and member.client in exchange.answers:
             raise RefusedError("repeated")
         if not current or sender not in exchange.waiting:
-            raise RefusedError("stale: it answers no open order")
+            raise StaleError("stale: it answers no open order")
         weights = (
             read_weights(letter.payload, self.edge.weights) if exchange.kind == "train" else {}
         )
         loss, squared, seconds = (
             _number(letter, key) for key in ("loss", "squared_loss", "seconds")
         )
-        exchange.answers[sender] = Update(member.client, weights, member.samples, loss, squared)
+        update = Update(member.client, weights, member.samples, loss, squared)
+        exchange.answers[member.client] = update
         exchange.slowest_training = max(exchange.slowest_training, seconds)
         exchange.waiting.remove(sender)
         self.federation.paths.update(path for path in PATHS if path == letter.fields.get("path"))
 
-    def _refuse(self, sender: str, kind: str, reason: str) -> None:
+    def _refuse(self, sender: str, kind: str, reason: RefusedError) -> None:
         log.warning("refused %.20s of %s: %s", kind, bare(sender), reason)
         if kind == "join":
-            self.post(sender, Letter("refusal", {"reason": reason}))
+            self.post(sender, Letter("refusal", {"reason": str(reason)}))
             return
         self.refused += 1
-        # A stale update says nothing about the one that we wait for.
-        if sender in self.exchange.waiting and not reason.startswith("stale"):
+        if sender in self.exchange.waiting and not isinstance(reason, StaleError):
             self.exchange.waiting.remove(sender)
-            self.exchange.diverged |= reason == "not finite"
+            self.exchange.diverged |= isinstance(reason, NotFiniteError)
 
     def _consider(self, sender: str, request: Letter) -> None:
         """The paper's protocol: subscribe to the newcomer's presence, and admit it once seen."""
+        if request.fields.get("protocol") != PROTOCOL:
+            raise RefusedError("it runs another version of fedreplay; give both the same")
         self._candidates[sender] = self.membership.candidate(bare(sender), request.fields)
         if sender in self._available:
             self._admit(sender)
@@ -140,6 +158,7 @@ class Reception(Machine):
         self.members[address] = member
         training = local_training(federation.settings, len(federation.dataset.classes))
         fields = {
+            "protocol": PROTOCOL,
             "client": member.client,
             "training": asdict(training),
             "classes": federation.dataset.classes,
@@ -155,9 +174,10 @@ class Reception(Machine):
         if self.members.pop(address, None) and reason:
             log.info("%s left: %s", bare(address), reason)
         if self.assembler.abandon(address):
-            self._refuse(address, "update", "truncated: its sender left")
+            self._refuse(address, "update", RefusedError("truncated: its sender left"))
+        self.outbox.forget(address)
         self.exchange.waiting.discard(address)
-        self.exchange.staying.discard(address)
+        self.exchange.asked.discard(address)
 
     def presence_changed(self, peer: str, available: bool) -> None:
         if available:
@@ -177,10 +197,10 @@ class Reception(Machine):
             if self.overdue(member.quiet_ticks):
                 self.dismiss(address, f"no heartbeat for {self.settings.silence:g} s")
             else:
-                self.post(address, Letter("beat"))
+                self.beat(address)
 
     def dropped(self) -> None:
-        self.exchange.broken = True
+        self.exchange.asked.clear()
         self.exchange.waiting.clear()
         for known in (self.members, self._available, self._candidates):
             known.clear()
@@ -189,5 +209,5 @@ class Reception(Machine):
 def _number(letter: Letter, key: str) -> float:
     value: Any = letter.fields.get(key, 0.0)
     if type(value) not in (int, float) or not abs(value) < 1e300:
-        raise RefusedError("not finite")
+        raise NotFiniteError
     return float(value)

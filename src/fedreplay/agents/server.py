@@ -13,6 +13,7 @@ from fedreplay.agents.local import LocalAgents
 from fedreplay.agents.machine import RECEIVE, SEND, SETUP, TRAIN, bare
 from fedreplay.agents.messages import Letter
 from fedreplay.agents.reception import Reception
+from fedreplay.agents.supervisor import Supervisor
 from fedreplay.errors import DivergedError
 from fedreplay.fleet.hardware import Array
 from fedreplay.learning.local import Task
@@ -25,11 +26,12 @@ from fedreplay.simulation.federation import Federation, OnRound
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 120  # for a client that we started ourselves
-
 
 class Server(Reception):
-    """With `local`, it starts and stops its own clients, by the run's schedule."""
+    """With `local`, its clients are its own, and only the run's schedule removes one.
+
+    A round is planned once, whatever happens to it, since planning moves the selector.
+    """
 
     def __init__(
         self,
@@ -39,59 +41,56 @@ class Server(Reception):
         on_round: OnRound,
         local: LocalAgents | None,
     ) -> None:
-        super().__init__(account, allowed, federation)
-        self._on_round, self._local = on_round, local
+        settings = local.patient if local else federation.settings.agents
+        super().__init__(account, settings, allowed, federation)
+        self._on_round = on_round
+        self._supervisor = Supervisor(self, local) if local else None
         self._expected: set[int] = set()  # who took part before we lost the XMPP server
+
+    async def play(self) -> None:
+        await (self.live(self._supervisor.watch()) if self._supervisor else self.live())
 
     def states(self) -> Any:
         return {
             SETUP: (self._setup, [SEND]),
             SEND: (self._send, [RECEIVE]),
-            RECEIVE: (self._receive, [TRAIN, SEND, SETUP]),
-            TRAIN: (self._train, [SEND, SETUP]),
+            RECEIVE: (self._receive, [TRAIN]),
+            TRAIN: (self._train, [SEND]),
         }
 
     async def _setup(self) -> str:
-        await self.until(lambda: self.connected)
-        settings, everyone = self.settings, len(self._scheduled())
-        if not self._local and not self.federation.rounds_done and not self._expected:
-            needed = settings.min_clients or everyone
+        everyone = len(self._scheduled())
+        if self._supervisor:
+            await self._supervisor.gather(self._scheduled())
+        elif self.federation.rounds_done:
+            await self._regroup(everyone)
+        else:
+            needed = self.settings.min_clients or everyone
             log.info("waiting for %d of %d clients to join", needed, self.edge.fleet.size)
             await self.until(lambda: len(self.members) >= needed)
-        elif not self._local or self._expected:  # after a restart, let the others find us again
-            await self.until(lambda: self.members)
-            await self.until(
-                lambda: len(self.members) >= (len(self._expected) or everyone), settings.silence
-            )
-        self._expected = set()
         return SEND
 
     async def _send(self) -> str:
-        wanted = self._scheduled()
-        if self._local:
-            await self._follow_schedule(self._local, wanted)
-        if wanted and not wanted & self.membership.addresses().keys():
-            log.warning("no client is present; round %d waits for one to join", self.edge.round)
-            await self.until(lambda: wanted & self.membership.addresses().keys())
+        present = None
+        if self._supervisor:
+            await self._supervisor.gather(self._scheduled())
+        else:
+            await self._wait_for_clients()
+            present = np.zeros(self.edge.fleet.size, np.bool_)
+            for member in self.members.values():
+                present[member.client] = True
+                self.edge.fleet.resize(member.client, member.samples)
         self._start, self._bytes = time.perf_counter(), (self.bytes_sent, self.bytes_received)
-        present = np.zeros(self.edge.fleet.size, np.bool_)
-        for member in self.members.values():
-            present[member.client] = True
-            self.edge.fleet.resize(member.client, member.samples)
         self._plan = await asyncio.to_thread(plan_round, self.edge, self._poll, present)
         self._sent = time.perf_counter()
-        await self.order("train", self.edge.weights, self._plan.assignment.tasks)
+        self.order("train", self.edge.weights, self._plan.assignment.tasks)
         return RECEIVE
 
     async def _receive(self) -> str:
-        exchange = await self.answers()
-        if exchange.broken:
-            return SETUP
-        # Our own clients are honest, so one that diverged speaks for the run, as in simulation.
-        if exchange.diverged and (self._local or not exchange.answers):
+        await self._collect()
+        if self.exchange.diverged and not self.exchange.answers:
             raise DivergedError(self.edge.round)
-        everyone_left = self._plan.assignment.tasks and not (exchange.answers or exchange.staying)
-        return SEND if everyone_left else TRAIN
+        return TRAIN
 
     async def _train(self) -> str | None:
         """The paper's server trains by averaging."""
@@ -106,10 +105,10 @@ class Server(Reception):
         self.refused = 0
         await asyncio.to_thread(self._finish, metrics)
         if self.federation.rounds_done < self.federation.settings.rounds:
-            return SETUP if self._expected else SEND
+            return SEND
         for address in list(self.members):
-            self.post(address, Letter("stop"))
             self.dismiss(address, None)
+            self.post(address, Letter("stop"))
         return None
 
     def _finish(self, overall: Metrics) -> None:
@@ -120,16 +119,52 @@ class Server(Reception):
         self._on_round(federation.rounds_done, metrics)
 
     def _poll(self, weights: Weights, tasks: list[Task]) -> Array:
-        """Called from the planning thread. A client that does not answer gets NaN."""
+        """Called from the planning thread. Another host that does not answer gets NaN."""
 
         async def ask() -> dict[int, float]:
-            await self.order("poll", weights, tasks)
-            return {
-                answer.client: answer.loss for answer in (await self.answers()).answers.values()
-            }
+            self.order("poll", weights, tasks)
+            await self._collect()
+            return {client: answer.loss for client, answer in self.exchange.answers.items()}
 
         losses = asyncio.run_coroutine_threadsafe(ask(), self.loop).result()
         return np.array([losses.get(task.client, np.nan) for task in tasks])
+
+    async def _collect(self) -> None:
+        if self._supervisor:
+            await self._supervisor.collect()
+            return
+        exchange = self.exchange
+        await self._wait_for_answers()
+        # If we lost the XMPP server, or all who were asked have left, ask those who come back.
+        while exchange.missing and (self._expected or not (exchange.answers or exchange.asked)):
+            await self._wait_for_clients()
+            self.ask()
+            if not exchange.waiting:
+                return
+            await self._wait_for_answers()
+
+    async def _wait_for_answers(self) -> None:
+        """Of those who are still there, up to the deadline."""
+        waiting = self.exchange.waiting
+        await self.until(lambda: not waiting, self.settings.round_deadline)
+        for address in waiting:
+            log.warning("%s missed the deadline of round %d", bare(address), self.edge.round)
+            self.outbox.withdraw(address)
+        waiting.clear()
+
+    async def _wait_for_clients(self) -> None:
+        if self._expected:
+            await self._regroup(len(self._expected))
+        wanted = self._scheduled()
+        if wanted and not wanted & self.membership.addresses().keys():
+            log.warning("no client is present; round %d waits for one to join", self.edge.round)
+            await self.until(lambda: wanted & self.membership.addresses().keys())
+
+    async def _regroup(self, count: int) -> None:
+        """After a restart, let the others find us again."""
+        await self.until(lambda: self.members)
+        await self.until(lambda: len(self.members) >= count, self.settings.silence)
+        self._expected = set()
 
     def _scheduled(self) -> set[int]:
         clients = self.edge.fleet.population.clients
@@ -137,21 +172,11 @@ class Server(Reception):
             clients[scheduled(self.federation.settings.churn, clients, self.edge.round)].tolist()
         )
 
-    async def _follow_schedule(self, local: LocalAgents, wanted: set[int]) -> None:
-        for client, address in self.membership.addresses().items():
-            if client not in wanted:
-                self.dismiss(address, None)
-        started = local.keep_running(wanted)
-        await self.until(lambda: started <= self.membership.addresses().keys(), START_SECONDS)
-
     def joined(self, address: str) -> None:
-        level = logging.DEBUG if self._local else logging.INFO
-        log.log(level, "%s joined as client %d", bare(address), self.members[address].client)
-
-    def tick(self) -> None:
-        super().tick()
-        if self._local:
-            self._local.check()
+        if self._supervisor:
+            self.ask()
+        else:
+            log.info("%s joined as client %d", bare(address), self.members[address].client)
 
     def dropped(self) -> None:
         self._expected |= self.membership.addresses().keys()
@@ -168,7 +193,7 @@ def serve(
     """Play the rounds that are left, over XMPP."""
 
     async def live() -> None:
-        await Server(account, allowed, federation, on_round, local).live()
+        await Server(account, allowed, federation, on_round, local).play()
 
     if federation.rounds_done < federation.settings.rounds:
         with single_threaded():

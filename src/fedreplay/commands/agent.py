@@ -1,5 +1,6 @@
 """fedreplay-agent: one server or one client, against any XMPP server."""
 
+import logging
 import sys
 
 from omegaconf import DictConfig
@@ -9,6 +10,8 @@ from fedreplay.errors import FedreplayError
 from fedreplay.jobs.console import command
 from fedreplay.jobs.launching import current_job, launch, run
 from fedreplay.settings import Settings
+
+log = logging.getLogger(__name__)
 
 USAGE = """\
 usage: fedreplay-agent server agents.jid=server@host agents.allowed=[a@host,b@host] [key=value ...]
@@ -41,11 +44,13 @@ def _take_part(s: Settings) -> None:
     server = bare_jid("agents.server", s.agents.server)
     import numpy as np
 
-    from fedreplay.agents.client import run_client
+    from fedreplay.agents.client import OwnData, run_client
     from fedreplay.data.partitions import partition
     from fedreplay.data.sources import load_dataset
 
     dataset = load_dataset(s.data, s.data_dir, s.seed)
+    if dataset.found:
+        log.info(dataset.found)
     rows = np.arange(len(dataset.train))
     if s.agents.share is not None:
         shards = partition(dataset, s.clients, s.partition, s.seed)
@@ -54,4 +59,4 @@ def _take_part(s: Settings) -> None:
                 f"agents.share={s.agents.share} must be below clients={len(shards)}"
             )
         rows = shards[s.agents.share]
-    run_client(account_of(s.agents), server, s, dataset, rows)
+    run_client(account_of(s.agents), server, s, OwnData(dataset.classes, dataset.train, rows))
