@@ -1,6 +1,6 @@
 """Which runs may be compared, and names that show how they differ."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -74,10 +74,10 @@ def tables(runs: pd.DataFrame, baseline: Mapping[str, str]) -> Iterator[Table]:
             yield _table(name, same_data, one_problem=False)
             continue
         keys = _varied(same_data, {k for g in same_data for k in g.description.problem} - free)
-        for rows in problems:
-            names = [key for key in ("condition", "model") if _tells(key, rows, same_data)]
-            shown = _label(rows[0], [*names, *(key for key in keys if key not in names)])
-            yield _table(", ".join(filter(None, (name, shown))), rows, one_problem=True)
+        found = [
+            _table(_title(name, rows, same_data, keys), rows, one_problem=True) for rows in problems
+        ]
+        yield from sorted(found, key=lambda table: table.title)
 
 
 def baseline_for(group: Group, groups: Sequence[Group], wanted: Mapping[str, str]) -> Group | None:
@@ -148,8 +148,17 @@ def _label(group: Group, keys: Sequence[str]) -> str:
     return ", ".join(filter(None, shown))
 
 
-def _tells(key: str, rows: Sequence[Group], others: Sequence[Group]) -> bool:
-    return len({group.value(key) for group in rows}) == 1 < len({g.value(key) for g in others})
+def _title(data: str, rows: Sequence[Group], others: Sequence[Group], keys: Sequence[str]) -> str:
+    """Under a condition's name, what is at its default goes without saying."""
+    first = rows[0]
+    if (
+        _varied(others, ["condition"])
+        and first.value("condition")
+        and not _varied(rows, ["condition"])
+    ):
+        changed = {key.removesuffix("._target_") for key in first.description.deciding}
+        keys = ["condition", *(key for key in keys if key in changed)]
+    return ", ".join(filter(None, (data, _label(first, keys))))
 
 
 def _data_name(group: Group, groups: Sequence[Group]) -> str:
@@ -186,7 +195,7 @@ def _equal(param: str, value: str) -> bool:
         return param == value
 
 
-def _by(groups: Sequence[Group], key: Any) -> list[list[Group]]:
+def _by(groups: Sequence[Group], key: Callable[[Group], Iterable[Any]]) -> list[list[Group]]:
     found: dict[tuple[Any, ...], list[Group]] = {}
     for group in groups:
         found.setdefault(tuple(key(group)), []).append(group)
