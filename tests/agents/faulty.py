@@ -45,6 +45,8 @@ class Net(torch.nn.Linear):
     def forward(self, x):
         if strikes("dies training" if torch.is_grad_enabled() else "dies polled"):
             die()
+        if torch.is_grad_enabled() and strikes("counts threads"):
+            Path(f"threads {torch.get_num_threads()}").touch()
         if strikes("hangs"):
             time.sleep(1000)
         if strikes("freezes"):

@@ -74,6 +74,40 @@ def test_the_embedded_server_admits_only_its_own_accounts(embedded):
     log_in(embedded)
 
 
+class Hesitant(Visitor):
+    """Stays, counts the requests to subscribe to it, and answers none."""
+
+    requests = 0
+
+    def states(self):
+        return {SETUP: (asyncio.Event().wait, [])}
+
+    def may_subscribe(self, peer):
+        self.requests += 1
+        self.notify()
+        return False
+
+
+def test_the_embedded_server_passes_on_a_subscription_that_was_never_answered(embedded):
+    """Or a client that dies while it joins could never join again."""
+
+    async def live():
+        server, client = (in_process(Hesitant, name, embedded) for name in ("server", "a"))
+        client.tick = server.tick = lambda: None
+        lives = asyncio.gather(server.live(), client.live())
+        for peer in (server, client):
+            await peer.until(lambda peer=peer: peer.connected, 60)
+            await peer.client.get_roster()  # by its answer, the server has seen our presence
+        for _ in range(5):
+            server.presence.subscribe("a@localhost")
+        assert await client.until(lambda: client.requests >= 5, 20)
+        server.end()
+        client.end()
+        await lives
+
+    asyncio.run(live())
+
+
 @pytest.mark.parametrize("register", [True, False])
 def test_a_server_without_tls_never_gets_the_password(here, started, register):
     xmpp = Prosody(here, started, edits=[OPEN, REGISTER, *NO_TLS], names=())

@@ -3,12 +3,14 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
 import torch
 from safetensors.torch import load, load_file
 
 from fedreplay.agents.client import Client
 from fedreplay.agents.machine import RECEIVE, SETUP
 from fedreplay.agents.messages import Letter, parts
+from fedreplay.errors import FedreplayError
 from fedreplay.learning.weights import encode
 from tests.agents.xmpp import agent, in_process
 from tests.processes import logged
@@ -68,6 +70,11 @@ class Stranger(Client):
         await asyncio.sleep(0.5)
 
 
+class Outdated(Client):
+    def post(self, to, letter):
+        super().post(to, replace(letter, fields={"samples": 200}))
+
+
 def play(kind, name, xmpp):
     async def live():
         await asyncio.wait_for(in_process(kind, name, xmpp).live(), 120)
@@ -82,11 +89,15 @@ def test_bad_updates_are_refused_with_their_reason_and_never_averaged(xmpp, star
     honest = agent(started, xmpp, "a", "model=held.Held")
     server.says("joined as client 0")
     play(Stranger, "stranger", xmpp)
+    with pytest.raises(FedreplayError, match="another version of fedreplay"):
+        play(Outdated, "b", xmpp)
     play(Scripted, "b", xmpp)
     output = server.ends()
-    honest.ends()
+    assert honest.ends().index("200 training") < honest.output.index("joined")
 
-    refusals = [line.partition("refused ")[2] for line in output.splitlines() if "refused " in line]
+    refusals = [
+        line.partition("refused ")[2] for line in output.splitlines() if "refused up" in line
+    ]
     assert refusals[0] == f"update of stranger@{xmpp.domain}: from an agent that has not joined"
     assert [refusal.split(": ")[1].split(",")[0] for refusal in refusals[1:]] == REASONS
     assert f"b@{xmpp.domain} missed the deadline of round 6" in output

@@ -13,8 +13,7 @@ from fedreplay.errors import FedreplayError
 from tests.processes import SMALL, fedreplay, hashes, logged, runs
 
 FAULTY = [*SMALL, "model=faulty.Net", "selector=faulty.Picky", "clients_per_round=2", "path=plain"]
-BRISK = ["runtime=agents", "agents.heartbeat=0.1", "agents.silence=1"]
-IMPATIENT = ["agents.round_deadline=0.4"]
+BRISK = ["runtime=agents", "agents.heartbeat=0.1"]
 
 
 @pytest.fixture(autouse=True)
@@ -62,13 +61,14 @@ def test_any_process_may_pause_and_the_servers_may_die(capsys):
         [["kill", "xmpp"], "dies training"],
         [["kill", "nursery"]],
         settings=["clients=4", "churn.join=[1,1,1,4]", "churn.leave=[0,0,3]"],
+        agents=["agents.silence=1"],
     )
     assert "the embedded XMPP server ended with status -9" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("stall", ["freezes", ["freeze", "xmpp"]])
 def test_what_stalls_for_good_is_replaced(capsys, stall):
-    keeps_its_bits([stall])
+    keeps_its_bits([stall], agents=["agents.silence=0.6"])
     assert "gave no sign of life" in capsys.readouterr().err
 
 
@@ -77,19 +77,28 @@ def test_a_client_that_misses_the_deadline_is_asked_again(capsys):
     assert "gave no answer in" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("fault", "settings", "error"),
-    [
-        ("dies training", [], r"client \d ended with status -9, at attempt 4 of round 1"),
-        ("hangs", IMPATIENT, r"client \d gave no answer in .*raise agents.round_deadline"),
-    ],
-)
-def test_a_client_that_never_answers_fails_the_run(fault, settings, error):
-    Path(f"lasting {fault}").touch()
-    with pytest.raises(FedreplayError, match=error):
-        fedreplay(*FAULTY, *BRISK, *settings, "clients=1", "clients_per_round=1")
+def test_a_client_that_never_answers_fails_the_run():
+    Path("lasting hangs").touch()
+    with pytest.raises(FedreplayError, match=r"gave no answer in .*raise agents.round_deadline"):
+        fedreplay(*FAULTY, *BRISK, "agents.round_deadline=0.2")
     assert [run.info.status for run in runs()] == ["FAILED"]
     assert not logged("clients_finished")
+
+
+def test_a_client_that_keeps_dying_fails_the_run_which_resumes_with_the_same_threads():
+    """The first client began alone, with both cores."""
+    settings = [*SMALL, *BRISK, "model=faulty.Net", "selector=faulty.Picky", "path=plain"]
+    settings += ["clients=2", "churn.join=[1,2]", "workers=2"]
+    cue([], [["shell", "mv once 'lasting dies training' || true"]])
+    Path("once").touch()
+    with pytest.raises(FedreplayError, match="ended with status -9, at attempt 4 of round 2"):
+        fedreplay(*settings)
+    assert not hashes()
+    Path("lasting dies training").rename("lasting counts threads")
+    fedreplay(*settings)
+    assert len(runs()) == 1
+    assert logged("clients_finished") == [(1, 1), (2, 2)]
+    assert sorted(path.name for path in Path().glob("threads *")) == ["threads 1", "threads 2"]
 
 
 def test_clients_train_the_code_and_the_images_that_the_run_began_with(here):

@@ -12,8 +12,8 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from fedreplay.agents.account import Account
+from fedreplay.agents.loaded import loaded_code
 from fedreplay.agents.processes import Child
-from fedreplay.agents.snapshot import take_snapshot
 from fedreplay.data.dataset import Dataset, Rows
 from fedreplay.errors import FedreplayError
 from fedreplay.settings import Settings
@@ -52,7 +52,7 @@ class LocalAgents:
 
     def share(self, dataset: Dataset) -> None:
         """Give the clients the data and the code that this process has, whatever is on disk."""
-        self._dataset, self._snapshot = dataset, take_snapshot()
+        self._dataset, self._code = dataset, loaded_code()
         self._brief_nursery()
 
     def start(self, client: int, rows: Rows, among: int) -> None:
@@ -120,7 +120,7 @@ class LocalAgents:
         self._nursery.tell(
             {
                 "settings": json.dumps(asdict(self._settings)),
-                "snapshot": vars(self._snapshot),
+                "code": vars(self._code),
                 "classes": self._dataset.classes,
                 "samples": {k: v for k, v in fields.items() if k not in arrays},
             }

@@ -21,8 +21,8 @@ from safetensors.numpy import load
 
 from fedreplay.agents.account import Account
 from fedreplay.agents.client import OwnData, run_client
+from fedreplay.agents.loaded import LoadedCode
 from fedreplay.agents.processes import Parent, report
-from fedreplay.agents.snapshot import Snapshot
 from fedreplay.data.dataset import Samples
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.stacked.conv_pool import compile_kernels
@@ -36,7 +36,7 @@ def _live(run: dict[str, Any], arrays: dict[str, NDArray[Any]], order: dict[str,
     sys.stdout = sys.stderr  # a model's own prints must not pass for events
     torch.set_num_threads(1)
     try:
-        Snapshot(**run["snapshot"]).adopt()
+        LoadedCode(**run["code"]).adopt()
         settings = settings_from(run["settings"])
         settings.workers = order["workers"]
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

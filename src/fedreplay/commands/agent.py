@@ -49,8 +49,7 @@ def _take_part(s: Settings) -> None:
     from fedreplay.data.sources import load_dataset
 
     dataset = load_dataset(s.data, s.data_dir, s.seed)
-    if dataset.found:
-        log.info(dataset.found)
+    log.info("%s", dataset.found)
     rows = np.arange(len(dataset.train))
     if s.agents.share is not None:
         shards = partition(dataset, s.clients, s.partition, s.seed)

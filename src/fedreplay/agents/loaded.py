@@ -30,14 +30,14 @@ _sources: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class LoadedCode:
     modules: dict[str, tuple[str, str]]  # each one's file and source, by its name
-    read_at: dict[str, int]  # when each other file was last read
+    read_at: dict[str, int]  # when each other file was first read
     import_paths: list[str]
     taken_at: int
 
     def adopt(self) -> None:
-        """Import from the snapshot from now on, and refuse files that changed since."""
+        """Import these modules from now on, and refuse files that changed since."""
         sys.dont_write_bytecode = True
         sys.meta_path.insert(0, self)
         for file, source in self.modules.values():  # for tracebacks, and `inspect.getsource`
@@ -79,11 +79,11 @@ class _Loader(SourceFileLoader):
         return compile(self._source, self.path, "exec", dont_inherit=True)
 
 
-def take_snapshot() -> Snapshot:
+def loaded_code() -> LoadedCode:
     files = _module_files()
     modules = {name: (file, _sources[file]) for name, file in files.items() if file in _sources}
     import_paths = [str(Path(path).absolute()) for path in sys.path]
-    return Snapshot(modules, _read_at.copy(), import_paths, time.time_ns())
+    return LoadedCode(modules, _read_at.copy(), import_paths, time.time_ns())
 
 
 def _module_files() -> dict[str, str]:
@@ -95,10 +95,10 @@ def _note(event: str, arguments: Sequence[Any]) -> None:
     if event == "open" and (file := _opened(arguments[0])):
         if _writes(arguments[2]):
             _read_at.pop(file, None)
-        else:
-            _read_at[file] = time.time_ns()
+        else:  # the first time counts, since what was read then may have been kept
+            _read_at.setdefault(file, time.time_ns())
     elif event == "exec" and (file := _executed(arguments[0])):
-        if Path(file).is_relative_to(PACKAGE):  # a child imports these before it has the snapshot
+        if Path(file).is_relative_to(PACKAGE):  # a child imports these before it adopts ours
             _read_at[file] = time.time_ns()
         else:
             with suppress(OSError):  # generated code may name a file that is not there
