@@ -76,6 +76,15 @@ def close_over_weights(net):
     net.middle = lambda x: x * net.out.weight[0]
 
 
+def close_over_a_buffer(net):
+    def track(x):
+        net.total += x.detach().sum()
+        return x
+
+    net.register_buffer("total", torch.zeros(()))
+    net.middle = track
+
+
 class Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -198,6 +207,7 @@ MODELS = {
         lambda n: n.out.register_full_backward_hook(lambda _, into, out: (3 * into[0],))
     ),
     "closure": changed(close_over_weights),
+    "closure that writes": changed(close_over_a_buffer),
     "lock": changed(lambda n: setattr(n, "lock", threading.Lock())),
     "old weight norm": changed(lambda n: nn.utils.weight_norm(n.hidden)),
     "old spectral norm": changed(lambda n: nn.utils.spectral_norm(n.hidden)),
@@ -297,6 +307,24 @@ def test_a_mask_of_minus_infinity_survives_rounds():
     assert is_finite(weights, weights_of(model))
 
 
+def test_torchs_own_causal_transformer_is_scored_without_an_alarm(caplog):
+    class Causal(Net):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.TransformerEncoderLayer(2, 2, 4, batch_first=True)
+            self.register_buffer("causal", nn.Transformer.generate_square_subsequent_mask(4))
+
+        def middle(self, x):
+            return self.block(x.view(-1, 4, 2), self.causal).flatten(1)
+
+    model = made(Causal).eval()
+    score = Evaluator(model, SHAPE, Workers(2)).score(weights_of(model), SAMPLES)
+    own = F.cross_entropy(model((SAMPLES.images.double() - 128) / 64), SAMPLES.labels)
+    assert score.loss == pytest.approx(own.item())
+    assert not caplog.messages
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpointed_layer_is_repeated_with_the_same_dropout(reentrant):
     class Checkpointed(Net):

@@ -64,7 +64,7 @@ class Comparison:
         training = replace(
             self.training, epochs=1, batch_size=BATCH_SIZE, lr=LR, precision=precision
         )
-        start = moved(shaken(self.model.state_dict()), self.workers.device)
+        start = moved(shaken(self.model), self.workers.device)
         own = [self._plain(task, start, training) for task in tasks]
         fast = self._fast(path, tasks, start, training)
         losses = [abs(a.loss - b.loss) / (a.loss + 0.1) for a, b in zip(own, fast, strict=True)]

@@ -25,7 +25,8 @@ from fedreplay.randomness import generator
 
 # Input values of one batch: in cache on the CPU, in memory on a GPU.
 BATCH_VALUES = {"cpu": 100_000, "cuda": 2_000_000}
-COMPARED_SIZES, TOLERANCE = (4, 1), 1e-3
+COMPARED_SIZES = (4, 1)  # of the batches on which the stacked form is held to the model
+TOLERANCE = 1e-3
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -108,7 +109,7 @@ class Evaluator:
     def _difference(self, samples: Samples) -> str | None:
         """Between the stacked form's scores and those of the user's own module."""
         device = self._workers.device
-        weights = moved(shaken(self._model.state_dict()), device)
+        weights = moved(shaken(self._model), device)
         batches = [torch.arange(size, device=device) % len(samples) for size in COMPARED_SIZES]
         with own_module(self._model, device, has_dropout=False) as replica:
             own = torch.cat(self._map(_plain(replica, weights), samples, batches, 1))

@@ -78,7 +78,7 @@ def _outside_values(model: nn.Module) -> dict[str, str]:
     for kind in dict.fromkeys(type(layer) for layer in model.modules()):
         values |= {f"{kind.__name__}.{name}": value for name, value in vars(kind).items()}
         forward = inspect.unwrap(kind.forward)
-        if inspect.isfunction(forward) and not forward.__module__.startswith("torch."):
+        if inspect.isfunction(forward) and not kind.__module__.startswith("torch."):
             named = inspect.getclosurevars(forward)
             values |= {**named.globals, **named.nonlocals}
     return {

@@ -56,6 +56,8 @@ def _lazy_weights(model: nn.Module) -> list[str]:
 
 
 def _check_weights(model: nn.Module) -> None:
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+        raise FedreplayError("TorchScript hides a model's state; give the module unscripted")
     if lazy := _lazy_weights(model):
         raise FedreplayError(
             f"the model's lazy {lazy[0]} has no size yet; call the model on a batch when making it"
@@ -89,6 +91,7 @@ def _check_passes(model: nn.Module, x: Tensor, classes: int) -> None:
 
 
 def _are_probabilities(scores: Tensor) -> bool:
+    """By their values, which also finds a softmax that is written out."""
     return bool((scores >= 0).all() and ((scores.sum(dim=1) - 1).abs() < 1e-5).all())
 
 

@@ -1,6 +1,6 @@
 """What one pass over made-up images tells about a model. The model stays as it was."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -37,14 +37,14 @@ EVALUATION = Mode(lambda model: model.eval(), learns=False)
 @dataclass(frozen=True)
 class Trial:
     scores: Tensor
-    gradients: dict[str, Tensor]
+    results: dict[str, Tensor]  # the scores, each parameter's gradient, and the buffers
     drawn: list[str]  # the global generators that it drew from
     changes: list[str]  # to what the model holds, other than weights that are training
 
     def agrees_with(self, other: "Trial") -> bool:
-        ours, theirs = ({"": trial.scores} | trial.gradients for trial in (self, other))
+        ours, theirs = self.results, other.results
         return ours.keys() == theirs.keys() and all(
-            distance(ours[name], theirs[name]) <= ROUNDING * (ours[name].norm() + ROUNDING)
+            distance(ours[name], theirs[name]) <= ROUNDING * (ours[name].float().norm() + ROUNDING)
             for name in ours
         )
 
@@ -76,7 +76,7 @@ def try_out(
 ) -> Trial:
     """A forward pass within `around`, and in training a backward pass."""
     with borrowed(model) as own, torch.set_grad_enabled(mode.learns):
-        model.load_state_dict(shaken(model.state_dict()))
+        model.load_state_dict(shaken(model))
         own.reseed(generator(0, "trial"))
         watch = Snapshot(model, model.state_dict(keep_vars=True).values() if mode.learns else ())
         with watched_globals(x.device) as drawn:
@@ -90,10 +90,10 @@ def try_out(
                 )
             if mode.learns:
                 scores.log_softmax(dim=1)[:, 0].mean().backward()
-        gradients = {
-            n: p.grad.nan_to_num() for n, p in model.named_parameters() if p.grad is not None
-        }
-        return Trial(scores, gradients, drawn, watch.changes())
+        gradients = {n: p.grad for n, p in model.named_parameters() if p.grad is not None}
+        results = {"": scores, **gradients, **dict(model.named_buffers())}
+        copies = {name: t.detach().to_dense().nan_to_num(0, 0, 0) for name, t in results.items()}
+        return Trial(scores, copies, drawn, watch.changes())
 
 
 def made_up_images(
@@ -103,21 +103,24 @@ def made_up_images(
     return torch.from_numpy(noise).to(next(model.parameters()))
 
 
-def shaken(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def shaken(model: nn.Module) -> dict[str, Tensor]:
     """Nearby weights of the same signs. First weights hide faults behind their zeros and ones."""
-    rng = torch.Generator().manual_seed(0)
-
-    def shake(tensor: Tensor) -> Tensor:
-        noise = torch.rand(tensor.shape, generator=rng).to(tensor).mul_(0.1)
-        return torch.where(tensor == 0, noise, tensor * (1 + noise))
-
-    return {name: shake(t) if t.is_floating_point() else t.clone() for name, t in weights.items()}
+    rng, weights = torch.Generator().manual_seed(0), {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        values = tensor.detach()
+        if tensor.requires_grad or name.endswith(("running_mean", "running_var")):
+            noise = torch.rand(values.shape, generator=rng).to(values).mul_(0.1)
+            weights[name] = torch.where(values == 0, noise, values * (1 + noise))
+        else:  # such as a mask, whose zeros and ones have a meaning
+            weights[name] = values.clone()
+    return weights
 
 
 def distance(a: Tensor, b: Tensor) -> float:
     """Euclidean, with none between equal infinities."""
-    a, b = a.detach().to_dense(), b.detach().to_dense()
-    return 0.0 if torch.equal(a, b) else float(torch.where(a == b, 0, a.double() - b).norm())
+    if torch.equal(a, b):
+        return 0
+    return float(torch.where(a == b, 0, a.double() - b.double()).norm())
 
 
 @contextmanager

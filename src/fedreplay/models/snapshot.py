@@ -112,10 +112,12 @@ def _child(name: str, key: object) -> str:
 
 
 def _has_own_attributes(value: object) -> bool:
-    """Not classes, functions, loggers or locks, which belong to the process."""
+    """Not classes, functions, loggers or torch's compiler, which belong to the process."""
+    if isinstance(value, nn.Module | Tensor | SimpleNamespace):
+        return True
     package = type(value).__module__.partition(".")[0]
-    ours = isinstance(value, SimpleNamespace) or package not in sys.stdlib_module_names
-    return ours and hasattr(value, "__dict__") and not isinstance(value, type)
+    of_the_process = package == "torch" or package in sys.stdlib_module_names
+    return hasattr(value, "__dict__") and not (of_the_process or isinstance(value, type))
 
 
 class _Items:
