@@ -10,6 +10,7 @@ import tempfile
 
 import pytest
 
+from fedreplay.tracking.store import Store
 from tests.processes import ROOT, SMALL, eventually, free_port, hashes, runs
 
 RAY = ROOT / ".venv-ray/bin"
@@ -66,6 +67,14 @@ def test_submitit_jobs_log_to_one_mlflow_server(here, started, monkeypatch):
     assert len(runs()) == len(hashes()) == 2
     assert not (here / "results/mlflow.db").exists()
     assert len(list(here.glob("served/**/best_model.safetensors"))) == 2
+
+    # Clicks in its pages cost no result.
+    client = Store("results").client
+    for run in runs():
+        for name in ("identity", "setting", "dataset"):
+            client.delete_tag(run.info.run_id, name)
+    client.rename_experiment(runs()[0].info.experiment_id, "mine")
+    assert "finished before" in started("fedreplay", *SMALL, "clients_per_round=2").ends()
     assert re.search(r"random +1 .*baseline", started("fedreplay-report").ends())
 
 
