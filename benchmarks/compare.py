@@ -18,7 +18,7 @@ from benchmarks.workloads import HEADLINE, WORKLOADS
 from fedreplay.analysis.tables import markdown
 from fedreplay.data.sources import load_dataset
 from fedreplay.jobs.console import command
-from fedreplay.settings import Settings, flat_defaults, flatten
+from fedreplay.settings import Settings, flatten
 from fedreplay.simulation import assemble
 from fedreplay.tracking.environment import hardware
 from fedreplay.tracking.loading import load_results
@@ -32,7 +32,8 @@ Result = dict[str, float]
 
 
 def ours(settings: Settings, folder: Path, *overrides: str) -> Result:
-    changed = [f"{k}={v}" for k, v in flatten(asdict(settings)) if v != flat_defaults()[k]]
+    defaults = dict(flatten(asdict(Settings())))
+    changed = [f"{k}={v}" for k, v in flatten(asdict(settings)) if v != defaults[k]]
     results = tempfile.mkdtemp(dir=folder)
     line = [sys.executable, "-m", "fedreplay", *changed, "device=cpu", "force=true", *overrides]
     _run([*line, f"results_dir={results}"], {})

@@ -65,11 +65,14 @@ def _flaw(row: Row) -> str:
 
 def trains_as_before(row: Row) -> bool:
     """Whether a run that format 1 left unfinished can go on: no correction since has touched it."""
+    moves_batch_norm = row["train"] == "true" and (
+        row["freeze_norm"] == "false" or row["pretraining.epochs"] != "0"
+    )
     return (
         not (row["flaw"] or _own_targets(row))
         and row["runtime"] == "simulation"
         and row["aggregator"] not in ("trimmed_mean", "multi_krum")
-        and (row["model"] in ("flamas_cnn", "mlp") or row.get("freeze_norm") != "false")
+        and not (row["model"] in ("xray_cnn", "resnet18") and moves_batch_norm)
     )
 
 

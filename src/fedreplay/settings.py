@@ -6,7 +6,7 @@ Hydra takes these classes as its schema. The library takes them as they are.
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 from fedreplay.data.dataset import DataSettings
@@ -183,7 +183,3 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
         else:
             text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             yield f"{prefix}{name}", text
-
-
-def flat_defaults() -> dict[str, str]:
-    return dict(flatten(asdict(Settings())))
