@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fedreplay.agents.messages import Letter, count_parts, parts
 
-WINDOW = 64  # 8 MiB. Prosody from version 13 on drops a receiver for which it holds 32 MiB.
+WINDOW = 64  # 8 MiB; newer versions of Prosody buffer at most 32 MiB for a receiver
 CREDIT = "credit"
 
 
