@@ -41,6 +41,7 @@ class OwnData:
     classes: tuple[str, ...]
     samples: Samples
     rows: Rows
+    pixel_range: tuple[float, float] | None = None  # which scaled images of more than 8 bits
 
 
 class Site:
@@ -57,6 +58,12 @@ class Site:
             raise FedreplayError(
                 f"the server's images are {init.fields['image_shape']} and ours "
                 f"{list(shape)}; give both the same data.side and data.colour"
+            )
+        ranges = (init.fields["pixel_range"], data.pixel_range and list(data.pixel_range))
+        if all(ranges) and ranges[0] != ranges[1]:
+            raise FedreplayError(
+                f"the server's pixels are scaled by {ranges[0]} and ours by {ranges[1]}; "
+                "give both the same data.pixel_range"
             )
         # The model is ours to name. Code that the server names is never imported.
         self._model = build_model(settings.model, settings.seed, shape, len(classes))

@@ -163,6 +163,7 @@ class Reception(Machine):
             "training": asdict(training),
             "classes": federation.dataset.classes,
             "image_shape": federation.dataset.shape,
+            "pixel_range": federation.dataset.pixel_range,
         }
         self.post(address, Letter("init", fields, encode(self.edge.weights)))
         self.joined(address)

@@ -48,7 +48,7 @@ def _take_part(s: Settings) -> None:
     from fedreplay.data.partitions import partition
     from fedreplay.data.sources import load_dataset
 
-    dataset = load_dataset(s.data, s.data_dir, s.seed)
+    dataset = load_dataset(s.data, s.data_dir, s.seed, min_classes=1)  # the server has the others
     log.info("%s", dataset.found)
     rows = np.arange(len(dataset.train))
     if s.agents.share is not None:
@@ -58,4 +58,9 @@ def _take_part(s: Settings) -> None:
                 f"agents.share={s.agents.share} must be below clients={len(shards)}"
             )
         rows = shards[s.agents.share]
-    run_client(account_of(s.agents), server, s, OwnData(dataset.classes, dataset.train, rows))
+    run_client(
+        account_of(s.agents),
+        server,
+        s,
+        OwnData(dataset.classes, dataset.train, rows, dataset.pixel_range),
+    )

@@ -32,8 +32,8 @@ from fedreplay.description import (
 )
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.choices import GROUPS, Choices, key
+from fedreplay.reading import READS
 from fedreplay.settings import PARTS, Settings, flatten, settings_from
-from fedreplay.tracking.reading import READS
 from fedreplay.validation import validate
 
 CONFIGS = "fedreplay.conf"

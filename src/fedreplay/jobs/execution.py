@@ -22,6 +22,7 @@ from fedreplay.jobs.arms import changes_for_data, matching_arm
 from fedreplay.jobs.configuration import Job
 from fedreplay.learning.weights import sha256
 from fedreplay.learning.workers import Workers
+from fedreplay.reading import READS, own_modules
 from fedreplay.rounds.finishing import Metrics
 from fedreplay.settings import PARTS, Settings
 from fedreplay.simulation import assemble, simulate
@@ -31,7 +32,6 @@ from fedreplay.tracking.cache import cached
 from fedreplay.tracking.earlier import earlier_run, released_checkpoint
 from fedreplay.tracking.environment import environment
 from fedreplay.tracking.identity import named_files, own_sources, package_hash, source_hash
-from fedreplay.tracking.reading import READS, own_modules
 from fedreplay.tracking.recorder import Recorder
 from fedreplay.tracking.store import RECORD, Store
 from fedreplay.validation import validate

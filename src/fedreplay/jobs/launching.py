@@ -43,7 +43,7 @@ from fedreplay.jobs.configuration import (
 )
 from fedreplay.jobs.console import exits_as_errors, set_up_process
 from fedreplay.jobs.sweeps import attempt, end_with
-from fedreplay.tracking.reading import READS
+from fedreplay.reading import READS
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fedreplay.description import short_hash
+from fedreplay.reading import READS, own_modules, unchanged
 from fedreplay.settings import Settings
 from fedreplay.tracking.identity import named_files, source_hash
-from fedreplay.tracking.reading import READS, own_modules, unchanged
 from fedreplay.tracking.states import load_state, save_state
 from fedreplay.tracking.store import Store
 

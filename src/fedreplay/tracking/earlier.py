@@ -9,8 +9,8 @@ from mlflow.entities import Run
 from fedreplay.data.dataset import Dataset
 from fedreplay.description import Description
 from fedreplay.migration import trains_as_before, upgraded_checkpoint
+from fedreplay.reading import unchanged
 from fedreplay.tracking.export import row_of
-from fedreplay.tracking.reading import unchanged
 from fedreplay.tracking.recorder import Checkpoint
 from fedreplay.tracking.states import load_state
 from fedreplay.tracking.store import FILES, RECORD, Store, record_of

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from fedreplay.tracking.reading import PACKAGE
+from fedreplay.reading import PACKAGE
 
 LIBRARIES = ("fedreplay", "torch", "numpy", "numba", "hydra-core", "mlflow-skinny", "spade")
 

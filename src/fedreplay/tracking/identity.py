@@ -13,8 +13,7 @@ from typing import Any
 
 from fedreplay import parts
 from fedreplay.description import short_hash
-from fedreplay.settings import flatten
-from fedreplay.tracking.reading import (
+from fedreplay.reading import (
     PACKAGE,
     READS,
     Files,
@@ -23,6 +22,7 @@ from fedreplay.tracking.reading import (
     own_modules,
     relative,
 )
+from fedreplay.settings import flatten
 
 TRAINING_SOURCES = ("data", "models", "learning", "fleet", "selection", "rounds", "simulation")
 Nodes = Mapping[str, Mapping[str, Any]]  # each part's config, by its kind

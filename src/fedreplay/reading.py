@@ -75,9 +75,7 @@ class Reads:
         self._touched = set()
         if self._modules and not self._hooked:
             self._hooked = True
-            sys.addaudithook(self._hear)
-            for module in (safetensors, safetensors.numpy, safetensors.torch):
-                module.safe_open = _audited(module.safe_open)  # type: ignore[attr-defined]
+            listen(self._hear)
         try:
             yield
         finally:
@@ -160,6 +158,13 @@ def own_modules(nodes: Mapping[str, Mapping[str, Any]]) -> set[str]:
 def relative(path: str | Path) -> str:
     path = Path(path).absolute()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def listen(hook: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """Add an audit hook that also hears what safetensors opens."""
+    sys.addaudithook(hook)
+    for module in (safetensors, safetensors.numpy, safetensors.torch):
+        module.safe_open = _audited(module.safe_open)
 
 
 def _audited(safe_open: Callable[..., Any]) -> Callable[..., Any]:
