@@ -164,7 +164,7 @@ def listen(hook: Callable[[str, tuple[Any, ...]], None]) -> None:
     """Add an audit hook that also hears what safetensors opens."""
     sys.addaudithook(hook)
     for module in (safetensors, safetensors.numpy, safetensors.torch):
-        module.safe_open = _audited(module.safe_open)
+        vars(module)["safe_open"] = _audited(module.safe_open)
 
 
 def _audited(safe_open: Callable[..., Any]) -> Callable[..., Any]:
