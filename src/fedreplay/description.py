@@ -86,7 +86,7 @@ def plain(key: str, value: str) -> str:
     if key not in DEFAULTS:
         return value
     if value and DEFAULTS[key].replace(".", "", 1).isdigit():
-        return f"{float(value):.12g}"
+        return f"{float(value):.15g}"
     return "" if value == "null" else value
 
 

@@ -84,7 +84,7 @@ def test_the_printed_config_is_the_one_that_runs(here, capsys):
         ("attack.kinds=[noise]", "attack.share above 0"),
         ("selector=oort dqn.gamma=0.5", "takes the dqn settings"),
         ("transfer.enabled=true", "edges=2"),
-        ("-m selector=random,oort dqn.gamma=0.5,0.6", "dqn.gamma would have no effect"),
+        ("-m selector=random,oort dqn.gamma=0.9,0.6", "dqn.gamma would have no effect"),
         ("partition=natural", "natural"),
     ],
 )

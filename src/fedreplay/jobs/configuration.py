@@ -1,11 +1,10 @@
 """Hydra's schema, and a composed config as a job."""
 
 import difflib
-import inspect
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,27 +17,29 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 from omegaconf import DictConfig, OmegaConf
 
-from fedreplay import parts
 from fedreplay.description import (
     DEFAULTS,
     Description,
     decides,
     describe,
-    params_of,
-    plain,
     section,
-    sections_asked,
-    unused,
 )
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.choices import GROUPS, Choices, key
+from fedreplay.jobs.idle import (
+    Idle,
+    drop_foreign_arguments,
+    drop_implied_obstacles,
+    idle_settings,
+    refuse,
+)
 from fedreplay.reading import READS
 from fedreplay.settings import PARTS, Settings, flatten, settings_from
 from fedreplay.validation import validate
 
 CONFIGS = "fedreplay.conf"
 SWEEP = re.compile(r"(\w+)=(\d+(?:,\d+)+)")
-DIGITS = 12  # of a number; Hydra's range(0.1,0.4,0.1) ends in 0.30000000000000004
+DIGITS = 15  # of a number; Hydra's range(0.1,0.4,0.1) ends in 0.30000000000000004
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Job:
     choices: Mapping[str, str]
     overrides: Sequence[str]
     searchpath: Sequence[str] = ()  # the override that names the user's config folders
-    idle: Mapping[str, str] = field(default_factory=dict)  # each key typed in vain, and why
+    idle: Idle = field(default_factory=dict)
 
     @cached_property
     def description(self) -> Description:
@@ -159,13 +160,14 @@ def job_from(config: DictConfig, hydra: Any) -> Job:
 
     values = {str(name): _container(config[name]) for name in config if name != "hydra"}
     replay = replace(Replay(**values.pop("replay")), job=asked.job, ledger=asked.ledger)
+    typed = set(map(key, own))
     settings = _settings(values | {"arm": None})
     _name_experiment(settings, choices.options.get("experiment"))
-    _drop_what_is_implied_in_vain(settings, set(map(key, own)))
+    drop_implied_obstacles(settings, typed)
     with READS.watching(settings):  # the user's files are first imported here
-        idle = dict(_drop_foreign_arguments(settings, set(map(key, own)), choices))
+        foreign = dict(drop_foreign_arguments(settings, typed, choices))
     validate(settings)
-    idle |= _idle_settings(settings, set(map(key, own)))
+    idle = {**foreign, **idle_settings(settings, typed)}
     return Job(settings, replay, choices.options, overrides, searchpath, idle)
 
 
@@ -203,61 +205,22 @@ def _name_experiment(settings: Settings, file: str | None) -> None:
         settings.experiment = file or settings.experiment
 
 
-def _drop_what_is_implied_in_vain(s: Settings, typed: set[str]) -> None:
-    """An experiment's value that would stand in the way of the user's choice."""
-    if "share_per_round" in typed and "clients_per_round" not in typed:
-        s.clients_per_round = None
-    if "partition.size_sigma" not in typed and s.partition.name not in ("iid", "dirichlet"):
-        s.partition.size_sigma = 0.0
-
-
-def _drop_foreign_arguments(
-    settings: Settings, typed: set[str], choices: Choices
-) -> Iterator[tuple[str, str]]:
-    """Arguments that were typed for another part of a sweep, or left by an experiment's part."""
-    for kind in PARTS:
-        node = getattr(settings, kind)
-        replaced = kind in typed or f"{kind}._target_" in typed
-        signature = inspect.signature(parts.locate(kind, node))
-        for name in set(node) - {"_target_"}:
-            try:
-                signature.bind_partial(**{name: None})
-            except TypeError as error:
-                keys = {other for other in typed if f"{other}.".startswith(f"{kind}.{name}.")}
-                if keys or (replaced and f"{kind}.{name}" not in choices.stated):
-                    del node[name]
-                yield from ((other, f"{kind} {node['_target_']} {error}") for other in keys)
-
-
-def _idle_settings(settings: Settings, typed: set[str]) -> dict[str, str]:
-    params = params_of(settings)
-    return {
-        name: f"it needs {need}"
-        for name, need in unused(params, sections_asked(settings)).items()
-        if name in typed
-        and decides(name)
-        and plain(name, params[name]) != plain(name, DEFAULTS[name])
-    }
-
-
 def refuse_idle(lines: Iterable[Sequence[str]], shared: Sequence[str] = ()) -> None:
     """A key that is typed must take effect in one of these jobs at least."""
-    idle: dict[str, str] = {}
+    complaints: dict[str, str] = {}
     in_effect: set[str] = set()
+    harmless: set[str] = set()
     for line in lines:
-        typed = set(map(key, [*line, *shared]))
-        if typed <= in_effect:
-            continue
+        overrides = [*line, *shared]
+        if all(key(override) in in_effect or override in harmless for override in overrides):
+            continue  # since composing is slow
+        idle: Idle = {}
         with suppress(Exception, SystemExit):  # the job will fail, and say so itself
-            own = compose_job([*line, *shared]).idle
-            idle = {**own, **idle}
-            in_effect |= typed - set(own)
-    refuse({name: why for name, why in idle.items() if name not in in_effect})
-
-
-def refuse(idle: Mapping[str, str]) -> None:
-    for name, why in idle.items():
-        raise FedreplayError(f"{name} would have no effect: {why}")
+            idle = compose_job(overrides).idle
+        complaints |= {name: why for name, why in idle.items() if why}
+        in_effect |= set(map(key, overrides)) - set(idle)
+        harmless |= {override for override in overrides if not idle.get(key(override))}
+    refuse({name: why for name, why in complaints.items() if name not in in_effect})
 
 
 def unknown_key(name: str) -> str:

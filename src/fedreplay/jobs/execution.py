@@ -41,10 +41,11 @@ log = logging.getLogger(__name__)
 
 def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
     """Return one line on how the run ended."""
-    s, arm = job.settings, matching_arm(job)
-    changes = changes_for_data(job)
+    s = job.settings
     dataset = load_dataset(s.data, s.data_dir, s.seed)
-    job = replace(job, settings=replace(_fitted_to(dataset, s), arm=arm))
+    job = replace(job, settings=replace(s, partition=resolved(s.partition, dataset)))
+    changes, arm = changes_for_data(job), matching_arm(job)
+    job = replace(job, settings=replace(_counted(job.settings, dataset), arm=arm))
     s, nodes = job.settings, {kind: getattr(s, kind) for kind in PARTS}
     if local:
         local.prepare(s, Workers(s.workers).count)
@@ -109,13 +110,11 @@ def _say_once(text: str) -> None:
         log.info("%s", text)
 
 
-def _fitted_to(dataset: Dataset, s: Settings) -> Settings:
-    """With the partition and the number of clients that the data decides."""
-    dealing = resolved(s.partition, dataset)
-    clients = s.clients or len(s.agents.allowed) or len(partition(dataset, None, dealing, s.seed))
-    fitted = replace(s, partition=dealing, clients=clients)
-    validate(fitted)
-    return fitted
+def _counted(s: Settings, dataset: Dataset) -> Settings:
+    given = s.clients or len(s.agents.allowed)
+    counted = replace(s, clients=given or len(partition(dataset, None, s.partition, s.seed)))
+    validate(counted)
+    return counted
 
 
 def _play_with_bar(

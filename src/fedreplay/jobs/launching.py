@@ -37,11 +37,11 @@ from fedreplay.jobs.configuration import (
     alternatives,
     job_from,
     raw,
-    refuse,
     register_configs,
     unknown_key,
 )
 from fedreplay.jobs.console import exits_as_errors, set_up_process
+from fedreplay.jobs.idle import refuse
 from fedreplay.jobs.sweeps import attempt, end_with
 from fedreplay.reading import READS
 
@@ -171,10 +171,8 @@ def readable_config_errors() -> Iterator[None]:
         if misspelt := re.match(r"Could not override '(.+)'", str(error)):
             raise FedreplayError(unknown_key(misspelt[1])) from None
         # Without that line, Hydra takes the whole file for the value of its group's own key.
-        group, file = (
-            getattr(error.__context__, "full_key", None),
-            re.match("In '(.+?)'", str(error)),
-        )
+        group = getattr(error.__context__, "full_key", None)
+        file = re.match("In '(.+?)'", str(error))
         if file and group in ("experiment", "method", "condition", "profile"):
             raise FedreplayError(
                 f"the first line of {file[1]}.yaml must be `# @package _global_`"
