@@ -53,7 +53,9 @@ def unchanged(files: Mapping[str, str]) -> bool:
 
 def is_library(path: str) -> bool:
     folders = {"site-packages", "dist-packages"}
-    return path.startswith((*LIBRARIES, *SYSTEM)) or not folders.isdisjoint(Path(path).parts)
+    return f"{path}{os.sep}".startswith((*LIBRARIES, *SYSTEM)) or not folders.isdisjoint(
+        Path(path).parts
+    )
 
 
 class Reads:
@@ -73,6 +75,8 @@ class Reads:
         outer = self._modules, self._touched
         self._modules = own_modules({kind: getattr(settings, kind) for kind in PARTS})
         self._touched = set()
+        for module in self._modules - sys.modules.keys():  # which has kept nothing
+            self._by_module.pop(module, None)
         if self._modules and not self._hooked:
             self._hooked = True
             listen(self._hear)

@@ -60,11 +60,11 @@ def test_only_loopback_is_opened_and_nothing_outlives_the_run(here, started, end
 
 def test_a_clients_crash_and_divergence_fail_the_run(here):
     (here / "brittle.py").write_text(
-        "import torch\n"
+        "import multiprocessing, torch\n"
         "class Net(torch.nn.Linear):\n"
         "    def __init__(self): super().__init__(784, 10)\n"
         "    def forward(self, x):\n"
-        "        assert not torch.is_grad_enabled(), 'no training today'\n"
+        "        assert not multiprocessing.parent_process(), 'no training today'\n"
         "        return super().forward(x.flatten(1) + 0)\n"
     )
     with pytest.raises(FedreplayError, match=r"(?s)client \d failed.*no training today"):

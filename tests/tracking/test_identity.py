@@ -13,12 +13,13 @@ from tests.processes import SMALL, fedreplay, hashes, logged, main, runs
 
 SERIAL = "hydra.launcher.n_jobs=1"
 SELECTOR = """
-import pathlib, numpy, safetensors.numpy
+import pathlib, numpy, psutil, safetensors.numpy
 {top}
 
 class Mine:
     def select(self, view, k, rng):
         pathlib.Path("log.txt").open("a").write("a line")
+        psutil.pids()  # which lists the system's own files
         return [{first}]
 
     def observe(self, outcome):
