@@ -18,6 +18,7 @@ from fedreplay.data.partitions import partition, resolved
 from fedreplay.data.sources import load_dataset
 from fedreplay.description import short_hash
 from fedreplay.formats import FORMAT
+from fedreplay.imports import uncollected
 from fedreplay.jobs.arms import changes_for_data, matching_arm
 from fedreplay.jobs.configuration import Job
 from fedreplay.learning.weights import sha256
@@ -172,7 +173,8 @@ def _finish(federation: Federation, recorder: Recorder) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_artifacts(Path(folder), federation, tables)
         if federation.settings.pictures and federation.settings.train:
-            from fedreplay.analysis.run_pictures import draw_run
+            with uncollected():
+                from fedreplay.analysis.run_pictures import draw_run
 
             draw_run(Path(folder), tables, federation.dataset, federation.edges[0].shards)
         recorder.finish(tags, folder)
