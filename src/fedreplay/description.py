@@ -6,7 +6,7 @@ works on params, the dotted keys with their values as text, so that it also fits
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -101,11 +101,10 @@ def describe(settings: Settings) -> Description:
 
 
 def sections_asked(settings: Settings) -> set[str]:
-    sections = {name: value for name, value in vars(settings).items() if is_dataclass(value)}
     return {
         name
         for kind in ("selector", "aggregator")
-        for name in parts.offered(kind, getattr(settings, kind), sections)
+        for name in parts.offered(kind, getattr(settings, kind), settings.sections)
     }
 
 

@@ -22,7 +22,7 @@ import safetensors.torch
 
 import fedreplay
 from fedreplay.description import short_hash
-from fedreplay.settings import PARTS, Settings
+from fedreplay.settings import Settings
 
 Files = dict[str, str]  # the digest of each, by its path
 PACKAGE = Path(fedreplay.__file__).parent
@@ -73,7 +73,7 @@ class Reads:
     @contextmanager
     def watching(self, settings: Settings) -> Iterator[None]:
         outer = self._modules, self._touched
-        self._modules = own_modules({kind: getattr(settings, kind) for kind in PARTS})
+        self._modules = own_modules(settings.part_nodes)
         self._touched = set()
         for module in self._modules - sys.modules.keys():  # which has kept nothing
             self._by_module.pop(module, None)

@@ -159,6 +159,16 @@ class Settings(Execution, Recording, PartSections, Method, Problem):
     seed: int = within(0, 0, 2**32 - 1)
 
     @property
+    def part_nodes(self) -> dict[str, dict[str, Any]]:
+        """Each part's target and arguments, by its kind."""
+        return {kind: getattr(self, kind) for kind in PARTS}
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        """Those that a selector or an aggregator may ask for, by name."""
+        return {name: value for name, value in vars(self).items() if is_dataclass(value)}
+
+    @property
     def smallest_edge(self) -> int:
         """Its number of clients, once `clients` is known."""
         return self.clients_per_edge or (self.clients or 0) // max(self.edges, 1)

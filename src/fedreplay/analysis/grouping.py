@@ -14,18 +14,19 @@ from fedreplay.settings import PARTS
 
 # Their values say what they are, so a label leaves the key out.
 NAMED = ("dataset", "condition", "method", "selector", "aggregator", "partition", "model")
-PLAINEST = {"selector": "random", "aggregator": "fedavg", "method": "", "partition": "iid"}
+PLAINEST = {key: plain(key, value) for key, value in DEFAULTS.items()}
+PLAINEST |= {"selector": "random", "aggregator": "fedavg", "method": "", "partition": "iid"}
 # What `--baseline` lets differ along with a name that stands for several settings.
 STANDS_FOR = {"condition": ("partition", "attack", "fleet"), "dataset": ("data",)}
 
 
 @dataclass(frozen=True)
 class Group:
-    """The runs of one setting. `values` has all that tells it from the others in its table."""
+    """The runs of one setting. `varied` has the keys that tell it from the others in its table."""
 
     runs: pd.DataFrame
     label: str = ""
-    values: Mapping[str, str] | None = None
+    varied: Sequence[str] = ()
 
     @cached_property
     def row(self) -> dict[str, str]:
@@ -85,14 +86,13 @@ def baseline_for(group: Group, groups: Sequence[Group], wanted: Mapping[str, str
     then the plainest. With nothing wanted, the plainest parts: random selection and FedAvg."""
 
     def plainness(other: Group) -> int:
-        simplest = {key: plain(key, value) for key, value in DEFAULTS.items()} | PLAINEST
-        return sum(simplest.get(key, "") == other.value(key) for key in {"selector", *keys})
+        return sum(PLAINEST.get(key, "") == other.value(key) for key in {"selector", *keys})
 
     def likeness(other: Group) -> tuple[int, int]:
         numbers = [key for key in keys if key not in NAMED]
         return sum(other.value(key) == group.value(key) for key in numbers), plainness(other)
 
-    keys = list(group.values or ())
+    keys = group.varied
     if not wanted:
         plainest = max(groups, key=plainness)
         wanted = {key: plainest.value(key) for key in keys if key in NAMED}
@@ -115,7 +115,7 @@ def _labelled(groups: Sequence[Group], among: Sequence[Group] = ()) -> list[Grou
         replace(
             group,
             label=_label(group, keys) or group.value("selector"),
-            values={key: group.value(key) for key in keys},
+            varied=keys,
         )
         for group in groups
     ]

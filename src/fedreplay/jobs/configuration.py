@@ -145,7 +145,7 @@ def _compose(overrides: Sequence[str]) -> DictConfig:
 def job_from(config: DictConfig, hydra: Any) -> Job:
     """A list's line and an arm each stand for overrides, which give way to the user's own."""
     asked = Replay(**_container(config.replay))
-    searchpath = [o for o in raw(hydra.overrides.hydra) if key(o) == "hydra.searchpath"]
+    searchpath = searchpath_of(hydra)
     own = _under(shlex.split(asked.job or ""), raw(hydra.overrides.task))
     own = [override for override in own if key(override) not in ("replay.job", "replay.ledger")]
     typed_arms = [override.partition("=")[2] for override in own if key(override) == "arm"]
@@ -169,6 +169,11 @@ def job_from(config: DictConfig, hydra: Any) -> Job:
     validate(settings)
     idle = {**foreign, **idle_settings(settings, typed)}
     return Job(settings, replay, choices.options, overrides, searchpath, idle)
+
+
+def searchpath_of(hydra: Any) -> list[str]:
+    """The override that names the user's config folders, if there is one."""
+    return [o for o in raw(hydra.overrides.hydra) if key(o) == "hydra.searchpath"]
 
 
 def raw(node: Any) -> list[str]:

@@ -25,7 +25,7 @@ from fedreplay.learning.weights import sha256
 from fedreplay.learning.workers import Workers
 from fedreplay.reading import READS, own_modules
 from fedreplay.rounds.finishing import Metrics
-from fedreplay.settings import PARTS, Settings
+from fedreplay.settings import Settings
 from fedreplay.simulation import assemble, simulate
 from fedreplay.simulation.federation import Federation, OnRound
 from fedreplay.tracking.artifacts import run_tables, write_artifacts
@@ -47,11 +47,11 @@ def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
     job = replace(job, settings=replace(s, partition=resolved(s.partition, dataset)))
     changes, arm = changes_for_data(job), matching_arm(job)
     job = replace(job, settings=replace(_counted(job.settings, dataset), arm=arm))
-    s, nodes = job.settings, {kind: getattr(s, kind) for kind in PARTS}
+    s = job.settings
     if local:
         local.prepare(s, Workers(s.workers).count)
     record = _record(job, dataset) | {"changes": changes}
-    known_files = own_sources(nodes) | named_files(nodes)
+    known_files = own_sources(s.part_nodes) | named_files(s.part_nodes)
     tags = {name: record[name] for name in ("identity", "setting", "source", "dataset")}
     tags |= {"dataset_note": dataset.note, "asked_at": f"{time.time():.3f}"}
 
@@ -83,17 +83,16 @@ def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
 
 def _record(job: Job, dataset: Dataset) -> dict[str, str]:
     s = job.settings
-    nodes = {kind: getattr(s, kind) for kind in PARTS}
     fingerprint = short_hash(dataset.fingerprint)
     setting = job.description.setting(fingerprint)
-    source = source_hash(nodes, agents=s.runtime == "agents")
+    source = source_hash(s.part_nodes, agents=s.runtime == "agents")
     return {
         "format": str(FORMAT),
         "identity": short_hash(setting, s.seed, source),
         "setting": setting,
         "source": source,
         "package": package_hash(),
-        "own_parts": " ".join(sorted(own_modules(nodes))),
+        "own_parts": " ".join(sorted(own_modules(s.part_nodes))),
         "dataset": dataset.name,
         "dataset_note": dataset.note,
         "fingerprint": fingerprint,

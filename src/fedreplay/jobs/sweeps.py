@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.choices import key
-from fedreplay.jobs.configuration import alternatives, raw, refuse_idle
+from fedreplay.jobs.configuration import alternatives, raw, refuse_idle, searchpath_of
 from fedreplay.jobs.console import explain
 
 GRACE_SECONDS = 30
@@ -108,8 +108,7 @@ def _refuse_idle_keys(config: DictConfig) -> None:
     axes = list(map(alternatives, overrides))
     if "replay.job" in map(key, overrides) or None in axes or config.hydra.sweeper.get("params"):
         return
-    searchpath = [o for o in raw(config.hydra.overrides.hydra) if key(o) == "hydra.searchpath"]
     try:
-        refuse_idle(itertools.product(*filter(None, axes)), searchpath)
+        refuse_idle(itertools.product(*filter(None, axes)), searchpath_of(config.hydra))
     except FedreplayError as error:
         raise SweepError(f"error: {error}") from None

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Collection
-from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from fedreplay.randomness import CPU
 from fedreplay.rounds.plain_data import MUTABLE, UnsavableError, from_plain, to_plain
 from fedreplay.settings import Settings
 
-SECTIONS = {type(value) for value in vars(Settings()).values() if is_dataclass(value)}
+SECTIONS = {type(value) for value in Settings().sections.values()}
 INHERITED = "inherited state_dict"  # a key that no attribute can have
 
 

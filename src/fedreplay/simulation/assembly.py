@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,8 +58,7 @@ def assemble(
     size = measure(model, dataset.shape, len(dataset.classes))
     trained, untrained = _names(model)
     # A part gets the seed and whole sections by naming them, but no key as common as `lr`.
-    sections = {name: value for name, value in vars(s).items() if is_dataclass(value)}
-    offers: dict[str, Any] = {**sections, "seed": s.seed, "parameter_names": trained}
+    offers: dict[str, Any] = {**s.sections, "seed": s.seed, "parameter_names": trained}
     selectors = _one_an_edge(selector, "selector", s, offers, "select", "observe")
     aggregators = _one_an_edge(aggregator, "aggregator", s, offers, "aggregate")
 
