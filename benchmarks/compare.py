@@ -14,7 +14,7 @@ import pandas as pd
 from safetensors.torch import save_file
 
 from benchmarks.textbook import Work
-from benchmarks.workloads import HEADLINE, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 from fedreplay.analysis.tables import markdown
 from fedreplay.data.sources import load_dataset
 from fedreplay.jobs.console import command
@@ -83,13 +83,11 @@ def compare(name: str, python: str, folder: Path) -> tuple[list[dict[str, str]],
     # Live batch norm is held to the textbook loop alone: pfl does not average buffers.
     peers = PEERS[2:] if name in ("batch_norm", "resnet18") else PEERS
     plain = {peer: theirs(python, peer, folder) for peer in peers}
-    tuned = {
-        peer: theirs(python, peer, folder, "--channels-last") for peer in peers if name in HEADLINE
-    }
+    tuned = {peer: theirs(python, peer, folder, "--channels-last") for peer in peers}
     own = {name: ours(s, folder)}
     if name == "silo":
         own["silo, over XMPP"] = ours(s, folder, "runtime=agents")
-    if name in HEADLINE:
+    if name in ("silo", "device", "tiny"):
         own[f"{name}, bfloat16"] = ours(s, folder, "precision=bfloat16")
 
     def ratio(results: dict[str, Result], result: Result) -> str:

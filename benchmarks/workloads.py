@@ -1,64 +1,67 @@
 """The work that every framework is given, as settings of ours."""
 
+from typing import Any
+
 from fedreplay.data.dataset import DataSettings
 from fedreplay.data.partitions import PartitionSettings
 from fedreplay.settings import PretrainingSettings, Settings
 
-MLP, XRAY_CNN, RESNET = (
-    {"_target_": f"fedreplay.models.{name}"} for name in ("mlp", "xray_cnn", "resnet18")
-)
+
+def _built_in(name: str) -> dict[str, str]:
+    return {"_target_": f"fedreplay.models.{name}"}
 
 
-def _workload(**settings: object) -> Settings:
+def _own(name: str) -> dict[str, str]:
+    return {"_target_": f"benchmarks.models.{name}"}
+
+
+def _workload(**settings: Any) -> Settings:
     """Evaluated once, at the end. The rates are high enough that a wrong step would show."""
-    return Settings(**{"lr": 0.05, "eval_every": 10**6, "pictures": False} | settings)  # type: ignore[arg-type]
+    usual = {"clients_per_round": 10, "batch_size": 10, "lr": 0.05, "rounds": 12}
+    return Settings(eval_every=10**6, pictures=False, **usual | settings)
 
 
-HEADLINE = {
+WORKLOADS = {
     "silo": _workload(
-        clients=3, partition=PartitionSettings("replicated"), batch_size=128, rounds=3
+        clients=3,
+        clients_per_round=3,
+        partition=PartitionSettings("replicated"),
+        batch_size=128,
+        rounds=3,
     ),
-    "device": _workload(clients=100, clients_per_round=10, batch_size=10, rounds=15),
+    "device": _workload(clients=100),
     # Frozen batch norm needs statistics to freeze, so a short pre-training comes first.
     "tiny": _workload(
         clients=1000,
         clients_per_round=50,
         batch_size=128,
-        rounds=20,
         lr=0.002,
-        model=XRAY_CNN,
+        model=_built_in("xray_cnn"),
         freeze_norm=True,
         data=DataSettings(side=32, train_samples=2000, public_share=0.002),
         pretraining=PretrainingSettings(epochs=3),
     ),
-}
-# Shapes that no threshold in the trainer was set on.
-OTHERS = {
-    "batch_50": _workload(clients=60, clients_per_round=8, batch_size=50, rounds=15, lr=0.1),
-    "skewed": _workload(
-        clients=200,
-        clients_per_round=20,
-        batch_size=20,
-        rounds=15,
-        partition=PartitionSettings(size_sigma=1),
+    "lenet": _workload(clients=100, model=_built_in("lenet")),
+    "mlp": _workload(clients=100, model=_built_in("mlp")),
+    "fedavg_cnn": _workload(clients=200, model=_built_in("fedavg_cnn"), rounds=6),
+    "transformer": _workload(clients=300, model=_own("PatchTransformer")),
+    "lstm": _workload(clients=300, model=_own("RowLstm"), lr=0.2),
+    "resnet8": _workload(clients=500, batch_size=20, model=_built_in("resnet8_gn"), lr=0.1),
+    "shakespeare": _workload(
+        data=DataSettings(name="shakespeare"),
+        partition=PartitionSettings("natural"),
+        model=_built_in("char_lstm"),
+        batch_size=4,
+        lr=2.0,
     ),
-    "mlp": _workload(clients=150, clients_per_round=24, batch_size=16, rounds=15, model=MLP),
-    "batch_norm": _workload(
-        clients=40,
-        clients_per_round=4,
-        batch_size=25,
-        rounds=16,  # until the running statistics have settled
-        model=XRAY_CNN,
-        data=DataSettings(train_samples=6000),
-    ),
-    "resnet18": _workload(
-        clients=20,
-        clients_per_round=4,
-        batch_size=32,
-        rounds=5,
-        lr=0.02,
-        model=RESNET,
-        data=DataSettings(train_samples=5120),
+    "scaffold": _workload(clients=100, algorithm={"_target_": "fedreplay.algorithms.Scaffold"}),
+    "adam": _workload(clients=100, optimizer="adam", lr=0.001),
+    "unequal": _workload(
+        clients=100,
+        data=DataSettings(train_samples=9000),
+        partition=PartitionSettings(size_sigma=2),
+        model=_built_in("logistic"),
+        local_epochs=20,
+        lr=0.01,
     ),
 }
-WORKLOADS = HEADLINE | OTHERS

@@ -8,7 +8,7 @@ from fedreplay import models
 from fedreplay.learning import comparison
 from fedreplay.learning.aggregation import weighted_mean
 from fedreplay.learning.evaluation import Evaluator
-from fedreplay.learning.stacked import layers, lockstep
+from fedreplay.learning.stacked import dense, layers, lockstep
 from fedreplay.learning.weights import moved, weights_of
 from fedreplay.learning.workers import Workers
 from tests.learning.training import (
@@ -23,7 +23,7 @@ from tests.learning.training import (
 )
 from tests.samples import DEVICES
 
-LINEAR, NORM, STEP = layers.Linear.__call__, layers.Norm._ignoring_padding, lockstep.optimizer_step
+LINEAR, NORM, STEP = dense.Linear.__call__, layers.Norm._ignoring_padding, lockstep.optimizer_step
 
 
 def normed():
@@ -62,13 +62,13 @@ def failing(*_):
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "reason"),
     [
-        (layers.Linear, "__call__", wrong_scores, "own steps in the loss"),
-        (layers.Linear, "__call__", wrong_gradient, "own steps in 0.weight"),
-        (layers.Linear, "__call__", first_clients_weights, "own steps in"),
+        (dense.Linear, "__call__", wrong_scores, "own steps in the loss"),
+        (dense.Linear, "__call__", wrong_gradient, "own steps in 0.weight"),
+        (dense.Linear, "__call__", first_clients_weights, "own steps in"),
         (layers.Norm, "_ignoring_padding", counting_padding, "own steps in"),
         (layers.Counter, "__call__", lambda _, x, step: x, "in 1.num_batches_tracked"),
         (lockstep, "optimizer_step", forgetting_momentum, "own steps in"),
-        (layers.Linear, "__call__", failing, "RuntimeError: no kernel"),
+        (dense.Linear, "__call__", failing, "RuntimeError: no kernel"),
     ],
 )
 def test_a_wrong_fast_path_is_left(owner, name, fault, reason, device, monkeypatch, caplog):
@@ -95,7 +95,7 @@ def test_the_other_paths_are_checked_too(path, precision, device, monkeypatch):
     model = made(normed, torch.float32)
     options = {"only_mean": True, "freeze_norm": True, "precision": precision}
     assert train(model, [3, 4], path, device, **options)[1] == {path}
-    monkeypatch.setattr(layers.Linear, "__call__", wrong_gradient)
+    monkeypatch.setattr(dense.Linear, "__call__", wrong_gradient)
     assert train(model, [3, 4], path, device, **options)[1] == {"plain"}
 
 
@@ -105,7 +105,7 @@ def test_a_wrong_stacked_evaluation_is_left(device, monkeypatch, caplog):
     given = (moved(weights_of(model), workers.device), SAMPLES.to(workers.device))
     right = Evaluator(model, TASK, workers).score(*given).loss
     assert not caplog.messages
-    monkeypatch.setattr(layers.Linear, "__call__", wrong_scores)
+    monkeypatch.setattr(dense.Linear, "__call__", wrong_scores)
     assert Evaluator(model, TASK, workers).score(*given).loss == pytest.approx(right, abs=1e-9)
     assert "evaluation takes the plain loop" in caplog.text
 
@@ -142,7 +142,7 @@ def test_rounding_that_tips_a_relu_is_no_alarm(monkeypatch):
     def tipped(self, x, step):
         return (wrong_gradient if x.dtype == torch.float32 else LINEAR)(self, x, step)
 
-    monkeypatch.setattr(layers.Linear, "__call__", tipped)
+    monkeypatch.setattr(dense.Linear, "__call__", tipped)
     assert train(made(normed, torch.float32), [9, 14], "auto")[1] == {"lockstep"}
 
 
@@ -150,5 +150,5 @@ def test_a_gross_fault_in_float32_alone_is_one(monkeypatch):
     def blocked(self, x, step):
         return LINEAR(self, x.detach() if x.dtype == torch.float32 else x, step)
 
-    monkeypatch.setattr(layers.Linear, "__call__", blocked)
+    monkeypatch.setattr(dense.Linear, "__call__", blocked)
     assert train(made(normed, torch.float32), [9, 14], "auto")[1] == {"plain"}

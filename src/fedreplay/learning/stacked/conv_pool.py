@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from fedreplay.learning.stacked import kernels
-from fedreplay.learning.stacked.layers import Conv, Step
+from fedreplay.learning.stacked.conv import Conv
+from fedreplay.learning.stacked.layers import Step
 
 
 @dataclass(frozen=True)

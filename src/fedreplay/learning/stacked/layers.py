@@ -68,18 +68,6 @@ def _values_a_channel(x: Tensor, real: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Linear:
-    weight: str
-    bias: str | None
-
-    def __call__(self, x: Tensor, step: Step) -> Tensor:
-        weight, bias = step.weights[self.weight], step.get(self.bias)
-        if bias is None:
-            return torch.bmm(x, weight.mT)
-        return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
-
-
-@dataclass(frozen=True)
 class Norm:
     mean: str
     variance: str
@@ -134,36 +122,6 @@ class Counter:
         tracked = 1 if step.real is None else _values_a_channel(x, step.real) > 1
         step.weights[self.name].add_(tracked)
         return x
-
-
-@dataclass(frozen=True)
-class Conv:
-    """A 2D convolution, with the frozen batch norm behind it folded into its weights."""
-
-    weight: str
-    bias: str | None
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-    groups: int
-    norm: Norm | None = None
-
-    def kernel(self, step: Step) -> tuple[Tensor, Tensor]:
-        weight, bias = step.weights[self.weight], step.get(self.bias)
-        if bias is None:
-            bias = weight.new_zeros(weight.shape[:2])
-        if self.norm is None:
-            return weight, bias
-        mean, variance = step.weights[self.norm.mean], step.weights[self.norm.variance]
-        scale, shift = self.norm.affine(mean - bias, variance, step)
-        return weight * scale[..., None, None, None], shift
-
-    def __call__(self, x: Tensor, step: Step) -> Tensor:
-        weight, bias = self.kernel(step)
-        options = (self.stride, self.padding, self.dilation, self.groups * len(x))
-        return ungrouped(
-            F.conv2d(grouped(x), weight.flatten(0, 1), bias.flatten(), *options), len(x)
-        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from fedreplay.data.task import Task
-from fedreplay.learning.stacked.layers import RELU, Conv, Dropout, Layer, Linear, Norm, Pool, Step
+from fedreplay.learning.stacked.conv import Conv
+from fedreplay.learning.stacked.dense import Linear
+from fedreplay.learning.stacked.layers import RELU, Dropout, Layer, Norm, Pool, Step
 from fedreplay.learning.stacked.tracing import trace
 
 # The most weights for which our kernels beat torch's, which use bfloat16 where ours do not.

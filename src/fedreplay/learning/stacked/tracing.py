@@ -17,6 +17,8 @@ from torch.overrides import TorchFunctionMode
 from fedreplay.data.task import Task
 from fedreplay.learning.dropout import mask_shape
 from fedreplay.learning.stacked import layers
+from fedreplay.learning.stacked.conv import Conv
+from fedreplay.learning.stacked.dense import Linear
 from fedreplay.learning.stacked.layers import Layer
 
 PROBE_SAMPLES = 7
@@ -127,7 +129,7 @@ class _Recorder(TorchFunctionMode):
         return None if tensor is None else self._name(tensor)
 
     def _linear(self, weight: Tensor, bias: Tensor | None = None) -> Layer:
-        return layers.Linear(self._name(weight), self._optional(bias))
+        return Linear(self._name(weight), self._optional(bias))
 
     def _conv(
         self,
@@ -144,7 +146,7 @@ class _Recorder(TorchFunctionMode):
                 raise UnstackableError
             padding = [side // 2 for side in reach] if padding == "same" else 0
         geometry = (_pair(stride), _pair(padding), _pair(dilation), groups)
-        return layers.Conv(self._name(weight), self._optional(bias), *geometry)
+        return Conv(self._name(weight), self._optional(bias), *geometry)
 
     def _norm(
         self, mean: Tensor, variance: Tensor, weight: Any, bias: Any, **options: Any
