@@ -113,7 +113,7 @@ def test_every_arm_composes_in_every_profile_and_is_a_setting_of_its_own(name):
         assert not compose_job([f"experiment={name}", "profile=paper"]).settings.scaled_down
         replay, settings = compose_job([f"experiment={name}"]).replay, set()
         for arm in replay.arms | replay.controls:
-            point = [f"{axis}={values[0]}" for axis, values in replay.axes(arm).items()]
+            point = [overrides[0] for overrides in replay.axes(arm).values()]
             job = compose_job([f"experiment={name}", *replay.overrides(arm), *point])
             assert matching_arm(job) == arm
             settings.add(job.description.setting(""))
@@ -136,6 +136,11 @@ def test_tuning_gives_each_method_one_budget_on_validation_and_fresh_seeds_after
         == [("0", "0.05")] * 2 + [("1", "0.05")] * 2
     )
     assert re.search(r"random +2 .*baseline", capsys.readouterr().out)
+
+    before = [(run.info.run_id, run.info.status) for run in runs()]
+    assert "FAILED" in dict(before).values()  # at the rate of 1e20
+    main(monkeypatch, "tune", *SMALL, "model=mlp", "selector=random,oort", SERIAL, *spaces)
+    assert [(run.info.run_id, run.info.status) for run in runs()] == before
 
 
 def test_trials_and_final_runs_share_one_test_set(here, monkeypatch):

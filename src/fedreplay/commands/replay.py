@@ -83,13 +83,13 @@ def _check(paper: Paper, name: str, replay: Replay) -> None:
     if not replay.arms:
         raise FedreplayError(f"experiment/{name}.yaml has no replay.arms, so nothing would run")
     for arm in replay.arms | replay.controls:
+        if "data" in [*map(key, replay.overrides(arm)), *replay.axes(arm)]:
+            raise FedreplayError(
+                f"arm {arm} of {name} sets data; give each dataset an experiment of its own"
+            )
         if undeclared := set(replay.axes(arm)) - set(paper.axes):
             raise FedreplayError(
                 f"{name} sweeps {min(undeclared)}; add it to the axes of paper {paper.name}"
-            )
-        if "data" in map(key, replay.overrides(arm)):
-            raise FedreplayError(
-                f"arm {arm} of {name} sets data; give each dataset an experiment of its own"
             )
 
 
@@ -122,7 +122,7 @@ def _lines(replay: Replay, seeds: dict[str, int], given: set[str]) -> Iterator[t
     for first in range(0, max(seeds.values()), cores):
         for arm, number in seeds.items():
             axes = replay.axes(arm).items()
-            grid = [[f"{axis}={v}" for v in values] for axis, values in axes if axis not in given]
+            grid = [overrides for axis, overrides in axes if axis not in given]
             some = [f"seed={seed}" for seed in range(first, min(first + cores, number))]
             for line in itertools.product([f"arm={arm}"], *grid, some):
                 yield line, arm

@@ -1,5 +1,6 @@
 """How a job stands to its experiment: which arm it is, and what its data changed."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cache
 
@@ -12,17 +13,16 @@ def matching_arm(job: Job) -> str | None:
     """The arm whose settings are exactly this job's, however the user spelt them."""
     ours, replay = job.description, job.replay
     base = [*_experiment(job), f"data={job.choices['data']}"]
-    candidates = {
-        name: [*replay.overrides(name), *(f"{axis}={ours.value(axis)}" for axis in axes)]
+    candidates = [
+        (name, [*replay.overrides(name), *point])
         for name in replay.arms | replay.controls
-        for axes in [replay.axes(name)]
-        if all(ours.value(axis) in map(str, values) for axis, values in axes.items())
-    }
+        for point in itertools.product(*(_fitting(job, a) for a in replay.axes(name).values()))
+    ]
     # Composing takes as long as a short run, so it is spared where the overrides tell.
-    for name, overrides in candidates.items():
+    for name, overrides in candidates:
         if _telling(overrides) == _telling(job.overrides) - set(base):
             return name
-    for name, overrides in candidates.items():
+    for name, overrides in candidates:
         may_be = not any(_contradicts(ours, override) for override in overrides)
         if may_be and _described(*base, *overrides).deciding == ours.deciding:
             return name
@@ -40,6 +40,12 @@ def changes_for_data(job: Job) -> str:
         for name in sorted(own.deciding | adapted.deciding)
         if name != "data" and own.value(name) != adapted.value(name) == ours.value(name)
     )
+
+
+def _fitting(job: Job, axis: Sequence[str]) -> list[str]:
+    """The overrides along an axis at which the job may lie."""
+    typed = [override for override in axis if override in job.overrides]
+    return typed or [o for o in axis if not _contradicts(job.description, o)]
 
 
 def _experiment(job: Job) -> list[str]:

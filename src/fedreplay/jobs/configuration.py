@@ -4,10 +4,10 @@ import difflib
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -39,10 +39,10 @@ from fedreplay.jobs.idle import (
 from fedreplay.ranges import IMPORT_PATH
 from fedreplay.reading import READS
 from fedreplay.settings import FUNCTIONS, PARTS, Settings, flatten, settings_from
+from fedreplay.tracking.command import spelt
 from fedreplay.validation import validate
 
 CONFIGS = "fedreplay.conf"
-SWEEP = re.compile(r"(\w+)=(\d+(?:,\d+)+)")
 DIGITS = 15  # of a number; Hydra's range(0.1,0.4,0.1) ends in 0.30000000000000004
 
 
@@ -53,19 +53,36 @@ class Replay:
 
     arms: dict[str, str] = field(default_factory=dict)
     controls: dict[str, str] = field(default_factory=dict)
-    grid: dict[str, list[int]] = field(default_factory=dict)
+    grid: dict[str, Any] = field(default_factory=dict)  # each key's values; keys may be nested
     seconds: float = 0  # one seed of the arms, on two cores
     control_seconds: float = 0
     job: str | None = None  # more overrides, so that a sweep can be any list of runs
     ledger: str | None = None  # the folder in which each job of such a list names its run
 
     def overrides(self, name: str) -> list[str]:
-        return [o for o in (self.arms | self.controls)[name].split() if not SWEEP.fullmatch(o)]
+        return [o for o in self._line(name) if alternatives(o) == [o]]
 
-    def axes(self, name: str) -> dict[str, list[int]]:
-        sweeps = filter(None, map(SWEEP.fullmatch, (self.arms | self.controls)[name].split()))
-        own = {sweep[1]: list(map(int, sweep[2].split(","))) for sweep in sweeps}
-        return (self.grid if name in self.arms else {}) | own
+    def axes(self, name: str) -> dict[str, list[str]]:
+        """The overrides along each axis of an arm, by their key."""
+        own = {key(o): alternatives(o) for o in self._line(name) if alternatives(o) != [o]}
+        axes = (dict(_axes(self.grid)) if name in self.arms else {}) | own
+        for axis, overrides in axes.items():
+            if not overrides:
+                raise FedreplayError(f"arm {name} needs a list of values for {axis}")
+        return axes  # type: ignore[return-value]
+
+    def _line(self, name: str) -> list[str]:
+        return (self.arms | self.controls)[name].split()
+
+
+def _axes(grid: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[str] | None]]:
+    for name, values in grid.items():
+        if isinstance(values, Mapping):
+            yield from _axes(values, f"{prefix}{name}.")
+        elif isinstance(values, list):
+            yield key(prefix + name), [f"{prefix}{name}={spelt(value)}" for value in values]
+        else:
+            yield key(prefix + name), None
 
 
 @dataclass
@@ -107,7 +124,7 @@ class Job:
         shown = {name for name in self.description.params if decides(name)} | {*GROUPS, "profile"}
         shown |= {"share_per_round", "data.name", "partition.name"} - set(self.idle)
         if s.arm:
-            shown &= {"data", "profile", *self.replay.grid}
+            shown &= {"data", "profile", *self.replay.axes(s.arm)}
         typed = {
             name: f"{name}={self.description.params.get(name, override.partition('=')[2])}"
             for override in self.overrides
@@ -119,6 +136,7 @@ class Job:
         return " ".join(filter(None, [s.experiment, arm, *words]))[:240]
 
 
+@cache
 def alternatives(override: str) -> list[str] | None:
     """The overrides that a sweep such as lr=0.01,0.1 stands for, or None if it cannot be listed."""
     parsed = OverridesParser.create().parse_override(override)

@@ -60,10 +60,10 @@ def command_of(row: Row) -> str:
         *groups,
         *(word for kind in FUNCTIONS for word in _added(kind, row)),
         *(word for kind in PARTS for word in _part(kind, row)),
-        *(f"{name}={_spelt(value)}" for name, value in values.items()),
+        *(f"{name}={spelt(value)}" for name, value in values.items()),
     ]
     if not is_benchmark and _has_own_folder(row):
-        words.append(f"data_dir={_spelt(Variable('DATA_DIR'))}")
+        words.append(f"data_dir={spelt(Variable('DATA_DIR'))}")
     return shlex.join(["fedreplay", *words])
 
 
@@ -87,13 +87,13 @@ def _part(kind: str, row: Row) -> Iterator[str]:
     if target != DEFAULTS[f"{kind}._target_"]:
         name = row[kind] if target.startswith("fedreplay.") else target
         is_option = re.fullmatch(r"[\w.]+", name, re.ASCII)
-        yield f"{kind}={name}" if is_option else f"{kind}._target_={_spelt(target)}"
+        yield f"{kind}={name}" if is_option else f"{kind}._target_={spelt(target)}"
     yield from _added(kind, row)
 
 
 def _added(kind: str, row: Row) -> Iterator[str]:
     for key, value in _arguments(kind, row).items():
-        yield f"+{key}={_spelt(public_value(key, value, row.get('folder')))}"
+        yield f"+{key}={spelt(public_value(key, value, row.get('folder')))}"
 
 
 def _arguments(kind: str, row: Row) -> dict[str, Any]:
@@ -122,17 +122,17 @@ def _nested(params: Mapping[str, str]) -> dict[str, Any]:
     return tree
 
 
-def _spelt(value: Any) -> str:
+def spelt(value: Any) -> str:
     """In the grammar of Hydra's overrides."""
     match value:
         case Variable(name):
             return f"${{oc.env:{name}}}"
         case dict():
             keys = (re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", key) for key in value)
-            pairs = zip(keys, map(_spelt, value.values()), strict=True)
+            pairs = zip(keys, map(spelt, value.values()), strict=True)
             return "{" + ",".join(f"{key}:{each}" for key, each in pairs) + "}"
         case list():
-            return f"[{','.join(map(_spelt, value))}]"
+            return f"[{','.join(map(spelt, value))}]"
         case str():
             return _spelt_text(value)
         case float():
