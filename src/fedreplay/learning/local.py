@@ -16,7 +16,7 @@ from fedreplay.learning.memories import Memories
 from fedreplay.learning.weights import Tree, Weights
 from fedreplay.randomness import generator
 
-PATHS = ("plain", "fused", "lockstep", "pooled")
+PATHS = ("plain", "fused", "lockstep", "pooled", "compiled")
 
 
 @dataclass(frozen=True)

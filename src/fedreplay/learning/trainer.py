@@ -15,6 +15,7 @@ from fedreplay.learning.habits import habits_of
 from fedreplay.learning.local import Cohort, Participant, Update, batch_sizes, training_mode
 from fedreplay.learning.replicas import Lender, Replicas
 from fedreplay.learning.stacked.choice import Chooser
+from fedreplay.learning.stacked.compiled import train_compiled
 from fedreplay.learning.stacked.lockstep import Lockstep
 from fedreplay.learning.stacked.stack import Stack
 from fedreplay.learning.stacked.tiles import Tile
@@ -70,7 +71,7 @@ class Trainer:
         path, groups = self._chooser.choose(participants, cohort.only_mean)
         trained = None
         if path != "plain" and self._is_sound(path, participants):
-            trained = self._train_fast(cohort, groups, pooled=path == "pooled")
+            trained = self._train_fast(cohort, groups, path)
         if trained is None:
             path, trained = "plain", self._train_plain(cohort, participants)
         self.used.add(path)
@@ -110,14 +111,14 @@ class Trainer:
         return guard.allows(path, sizes, partial(comparison.difference, path))
 
     def _train_fast(
-        self, cohort: Cohort, groups: list[list[Participant]], pooled: bool
+        self, cohort: Cohort, groups: list[list[Participant]], path: str
     ) -> Trained | None:
         """None if a hook does something in this round that cannot be lifted."""
         workers = self.setup.workers
         at_once = workers.count if len(groups) < workers.count else None  # one thread each
 
         def train_all() -> Trained:
-            tiles = workers.map(partial(self._train_group, cohort, pooled), groups, at_once)
+            tiles = workers.map(partial(self._train_group, cohort, path), groups, at_once)
             return [pair for tile in tiles for pair in tile]
 
         if not self.setup.hooks.in_steps:
@@ -135,8 +136,11 @@ class Trainer:
             self._guard.say(f"the algorithm draws from the global generator of {drawn[0]}")
         return None if drawn else trained
 
-    def _train_group(self, cohort: Cohort, pooled: bool, group: list[Participant]) -> Trained:
+    def _train_group(self, cohort: Cohort, path: str, group: list[Participant]) -> Trained:
         """One tile, or one for each kind of memory: only tensors of one shape can be stacked."""
+        assert self._stack
+        if path == "compiled":
+            return train_compiled(self._stack, self.setup, cohort, group)
         setup, tiles, trained = self.setup, defaultdict(list), Trained()
         for participant in group:
             client = Client(setup, cohort, participant)
@@ -144,7 +148,7 @@ class Trainer:
             tiles[kind].append((participant, client))
         for members in tiles.values():
             participants, clients = zip(*members, strict=True)
-            tile = Tile(participants, cohort.round, setup, pooled)
+            tile = Tile(participants, cohort.round, setup, pooled=path == "pooled")
             with self._locksteps.lend(setup, self._stack, self._evaluation()) as lockstep:
                 trained += zip(clients, lockstep.train(tile, cohort, clients), strict=True)
         return trained

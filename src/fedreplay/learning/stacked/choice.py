@@ -6,6 +6,7 @@ from torch import nn
 
 from fedreplay.learning.client import Setup
 from fedreplay.learning.local import PATHS, LocalTraining, Participant
+from fedreplay.learning.stacked.compiled import CompiledRule
 from fedreplay.learning.stacked.stack import Stack
 from fedreplay.models.probing import measure
 
@@ -28,6 +29,8 @@ class Chooser:
         self._tile_samples = max(1, TILE_VALUES[self._device] // math.prod(setup.task.input_shape))
         self._weights = sum(parameter.numel() for parameter in model.parameters())
         self._flops = measure(model, setup.task).flops
+        may_compile = "compiled" in self._allowed
+        self._compiled = CompiledRule(model, stack, setup) if stack and may_compile else None
 
     def choose(self, participants: list[Participant], only_mean: bool) -> tuple[str, Groups]:
         """The path, and the participants of each tile. Give those with most steps first."""
@@ -38,6 +41,8 @@ class Chooser:
         batch = min(training.batch_size, max(sizes))
         one_full_step = participants[0].steps == 1 and max(sizes) == batch and count > 1
         pooled = one_full_step and only_mean and self._may_pool(stack)
+        if not pooled and self._compiled and (groups := self._compiled.groups(participants)):
+            return "compiled", groups
         if pooled:
             step_flops, needed = sum(sizes) * self._flops, sum(sizes) / self._tile_samples
         else:
