@@ -13,6 +13,7 @@ from fedreplay.learning.client import Client, Setup
 from fedreplay.learning.local import Cohort, Participant, Update
 from fedreplay.learning.memories import Memories
 from fedreplay.learning.replicas import own_module
+from fedreplay.learning.stacked.compiled import train_compiled
 from fedreplay.learning.stacked.graphs import EAGER_CALLS
 from fedreplay.learning.stacked.lockstep import Lockstep
 from fedreplay.learning.stacked.stack import Stack
@@ -25,7 +26,7 @@ from fedreplay.randomness import generator
 
 BATCH_SIZE, LR = 4, 0.003
 LOSS = "the loss"
-CLIENT_SIZES = {"fused": (5, 3), "lockstep": (9, 7), "pooled": (3, 2)}
+CLIENT_SIZES = {"fused": (5, 3), "lockstep": (9, 7), "pooled": (3, 2), "compiled": (9, 7)}
 # Shares of a loss, or of how far a tensor moved.
 CLOSE, ROUGHLY, BFLOAT16_LOSS = 2e-3, 0.5, 0.1
 
@@ -101,6 +102,8 @@ class Comparison:
 
     def _fast(self, path: str, setup: Setup, cohort: Cohort) -> list[Update]:
         device, everyone = setup.workers.device, cohort.participants
+        if path == "compiled":
+            return [update for _, update in train_compiled(self.stack, setup, cohort, everyone)]
         groups = [[each] for each in everyone] if path == "fused" else [everyone]
         lockstep = Lockstep(setup, self.stack, self.evaluation)
         for _ in range(EAGER_CALLS + 1 if device.type == "cuda" else 1):  # until graphs replay
