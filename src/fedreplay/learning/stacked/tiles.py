@@ -28,18 +28,19 @@ class Tile:
         round: int,
         setup: Setup,
         pooled: bool,
+        pools: Sequence[int] | None = None,  # each one's lane, if several edges are pooled
     ) -> None:
         self._setup, training, device = setup, setup.training, setup.workers.device
         align = POOLED_ALIGNMENT if pooled and device.type == "cuda" else 1
         schedules = [batches(participant, round, training) for participant in participants]
         widths = [schedule.shape[1] for schedule in schedules]
-        starts = np.cumsum([0, *widths]).tolist() if pooled else [0] * len(participants)
-        self.lanes = 1 if pooled else len(participants)
-        self.seats = [
-            (0 if pooled else index, slice(starts[index], starts[index] + width))
-            for index, width in enumerate(widths)
-        ]
-        width = max(columns.stop for _, columns in self.seats)
+        lanes = pools or ([0] * len(participants) if pooled else range(len(participants)))
+        self.lanes, self.seats = max(lanes) + 1, []
+        ends = [0] * self.lanes
+        for lane, own in zip(lanes, widths, strict=True):
+            self.seats.append((lane, slice(ends[lane], ends[lane] + own)))
+            ends[lane] += own
+        width = max(ends)
         rows = np.full((len(schedules[0]), self.lanes, width + -width % align), -1)
         self._flips = np.zeros(rows.shape[1:], np.bool_)
         self._draws = np.zeros((*rows.shape, 3 if training.augmentation else 0), np.intp)
