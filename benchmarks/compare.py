@@ -1,118 +1,103 @@
-"""make bench: Flower, pfl, the textbook loop and the fedreplay command, one after the other."""
+"""make bench: the fedreplay command beside Flower, pfl and our first release.
+
+A workload is played in three heats. In each, a fresh run of ours takes turns with a fresh run of
+the release and with some of the peers. A ratio compares only rounds of the same heat.
+"""
 
 import argparse
-import json
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
-from dataclasses import asdict
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from safetensors.torch import save_file
 
-from benchmarks.textbook import Work
-from benchmarks.workloads import WORKLOADS
+from benchmarks import contenders
+from benchmarks.textbook import load_work
+from benchmarks.turns import take_turns
+from benchmarks.workloads import FLOORS, VARIANTS, WITHOUT_PFL, WORKLOADS
 from fedreplay.analysis.tables import markdown
-from fedreplay.data.sources import load_dataset
 from fedreplay.jobs.console import command
-from fedreplay.settings import Settings, flatten
-from fedreplay.simulation import assemble
 from fedreplay.tracking.environment import hardware
-from fedreplay.tracking.loading import load_results
 
-ROOT = Path(__file__).parents[1]
-PAGE, MARKER = ROOT / "docs/performance.md", "<!-- make bench -->"
-PEERS = ("flower", "pfl", "textbook")
+PAGE, MARKER = contenders.ROOT / "docs/performance.md", "<!-- make bench -->"
 # All train the same clients, but draw batches and dropout masks of their own.
 TOLERANCE = 0.03
-Result = dict[str, float]
+OURS, RELEASE = "fedreplay", "release"
 
 
-def ours(settings: Settings, folder: Path, *overrides: str) -> Result:
-    defaults = dict(flatten(asdict(Settings())))
-    changed = [f"{k}={v}" for k, v in flatten(asdict(settings)) if v != defaults[k]]
-    results = tempfile.mkdtemp(dir=folder)
-    line = [sys.executable, "-m", "fedreplay", *changed, "device=cpu", "force=true", *overrides]
-    _run([*line, f"results_dir={results}"], {})
-    curve = load_results(results).curves
-    return {
-        "seconds": curve["round_seconds"][1:].median(),
-        "accuracy": curve["test_accuracy"].iloc[-1],
-    }
+@dataclass
+class Contender:
+    """Its median round in each heat, that over ours beside it, and its final accuracies."""
+
+    seconds: list[float] = field(default_factory=list)
+    over_ours: list[float] = field(default_factory=list)
+    accuracies: list[float] = field(default_factory=list)
 
 
-def theirs(python: str, framework: str, folder: Path, *options: str) -> Result:
-    # Without an address, Flower's Ray would wait for the last cluster started on this machine.
-    env = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")]), "RAY_ADDRESS": "local"}
-    _run([*_isolation(), python, "-m", "benchmarks.peers", framework, str(folder), *options], env)
-    return json.loads((folder / "result.json").read_text())  # type: ignore[no-any-return]
+def heats(name: str, has_images: bool) -> list[list[tuple[str, str]]]:
+    """The peers of each, with their layouts. Two runs of Flower would take too much memory."""
+    layouts = ["contiguous", "channels_last"] if has_images else ["contiguous"]
+    peers = [[("flower", layout)] for layout in layouts]
+    if name not in WITHOUT_PFL:
+        peers.append([("pfl", layout) for layout in layouts])
+    return peers + [[]] * (3 - len(peers))
 
 
-def _isolation() -> list[str]:
-    """A network namespace with nothing but loopback, where the system offers one."""
-    prefix = [
-        "unshare",
-        "--net",
-        "--map-root-user",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "-",
-    ]
-    works = shutil.which("unshare") and not subprocess.call(
-        [*prefix, "true"], stderr=subprocess.DEVNULL
-    )
-    return prefix if works else []
+def play(name: str, python: str, folder: Path, release: Path) -> dict[str, Contender]:
+    settings, results = WORKLOADS[name], defaultdict[str, Contender](Contender)
+    has_images = any(w.dim() == 4 for w in load_work(str(folder), False).start.values())
+    for heat, peers in enumerate(heats(name, has_images)):
+        out = folder / str(heat)
+        out.mkdir()
+        own = {OURS: contenders.fedreplay(settings, out / OURS)}
+        if name in FLOORS:
+            own[RELEASE] = contenders.fedreplay(settings, out / RELEASE, release=release)
+        for variant in VARIANTS.get(name, []) if heat == 2 else []:
+            own[variant] = contenders.fedreplay(settings, out / variant, variant)
+        theirs = {
+            " ".join(peer): contenders.peer(python, *peer, folder, out / " ".join(peer))
+            for peer in peers
+        }
+        timed = take_turns(own | theirs, settings.rounds)
+        for who, seconds in timed.items():
+            result, path = results[who], out / who
+            result.seconds.append(float(np.median(seconds)))
+            result.over_ours.append(float(np.median(np.divide(seconds, timed[OURS]))))
+            accuracy = contenders.our_accuracy(path) if who in own else float(path.read_text())
+            result.accuracies.append(accuracy)
+    return results
 
 
-def _run(line: list[str], env: dict[str, str]) -> None:
-    done = subprocess.run(line, env=os.environ | env, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(f"{' '.join(line)} failed:\n{done.stderr[-3000:]}")
-
-
-def compare(name: str, python: str, folder: Path) -> tuple[list[dict[str, str]], list[str]]:
-    """The table's rows, and what is wrong with the accuracies."""
-    s = WORKLOADS[name]
-    start = assemble(s, load_dataset(s.data, s.data_dir, s.seed)).edges[0].weights
-    save_file(start, folder / "start.safetensors")
-    (folder / "settings.json").write_text(json.dumps(asdict(s)))
-    # Live batch norm is held to the textbook loop alone: pfl does not average buffers.
-    peers = PEERS[2:] if name in ("batch_norm", "resnet18") else PEERS
-    plain = {peer: theirs(python, peer, folder) for peer in peers}
-    tuned = {peer: theirs(python, peer, folder, "--channels-last") for peer in peers}
-    own = {name: ours(s, folder)}
-    if name == "silo":
-        own["silo, over XMPP"] = ours(s, folder, "runtime=agents")
-    if name in ("silo", "device", "tiny"):
-        own[f"{name}, bfloat16"] = ours(s, folder, "precision=bfloat16")
-
-    def ratio(results: dict[str, Result], result: Result) -> str:
-        rivals = [
-            results[peer]["seconds"] for peer in results if peer != "textbook" or len(results) == 1
-        ]
-        return f"{min(rivals) / result['seconds']:.1f}x"
-
-    accuracies = [result["accuracy"] for result in (*plain.values(), *tuned.values())]
-    untrained, rows, problems = Work(s, start, False).accuracy(start), [], []
-    for label, result in own.items():
-        row = {"workload": label}
-        for peer in PEERS if label == name else ():
-            both = [f"{each[peer]['seconds']:.3f}" for each in (plain, tuned) if peer in each]
-            row[peer] = " (".join(both) + ")" * (len(both) > 1)
-        row["fedreplay"] = f"{result['seconds']:.3f}"
-        row["ratio"] = ratio(plain, result) + (f" ({ratio(tuned, result)})" if tuned else "")
-        row["their accuracy, %"] = f"{100 * min(accuracies):.1f} to {100 * max(accuracies):.1f}"
-        rows.append(row | {"ours, %": f"{100 * result['accuracy']:.1f}"})
-        if not min(accuracies) - TOLERANCE <= result["accuracy"] <= max(accuracies) + TOLERANCE:
-            problems.append(f"{label}: our accuracy is not theirs")
-    if min(accuracies) < untrained + 2 * TOLERANCE:
-        problems.append(
-            f"{name}: a peer learned too little, from {untrained:.1%}, for the check to mean much"
-        )
+def judge(
+    name: str, results: dict[str, Contender], untrained: float
+) -> tuple[list[dict[str, str]], list[str]]:
+    """The table's rows, and what is wrong with them."""
+    peers = {who: result for who, result in results.items() if who.startswith(("flower", "pfl"))}
+    ratio = min(peer.over_ours[0] for peer in peers.values())
+    accuracies = [peer.accuracies[0] for peer in peers.values()]
+    low, high = min(accuracies), max(accuracies)
+    rows, problems = [], []
+    for who in (OURS, *VARIANTS.get(name, [])):
+        ours, row = results[who], {"workload": name if who == OURS else f"{name}, `{who}`"}
+        for framework in ("Flower", "pfl") if who == OURS else ():
+            times = [p.seconds[0] for key, p in peers.items() if key.startswith(framework.lower())]
+            row[framework] = f"{min(times):.3f}" if times else ""
+        row[OURS] = f"{np.median(ours.seconds):.3f}"
+        row["ratio"] = f"{ratio / np.median(ours.over_ours):.1f}x"
+        row["their accuracy, %"] = f"{100 * low:.1f} to {100 * high:.1f}"
+        rows.append(row | {"ours, %": f"{100 * ours.accuracies[0]:.1f}"})
+        if not low - TOLERANCE <= ours.accuracies[0] <= high + TOLERANCE:
+            problems.append(f"{row['workload']}: our accuracy is not theirs")
+    if low < untrained + 2 * TOLERANCE:
+        problems.append(f"{name}: a peer learned too little, from {untrained:.1%}, to compare with")
+    if name in FLOORS:
+        gain = float(np.median(results[RELEASE].over_ours))
+        rows[0] |= {"gain": f"{gain:.2f}", "floor": f"{FLOORS[name]:.2f}"}
+        if gain < FLOORS[name]:
+            problems.append(f"{name}: our gain over the first release is under its floor")
     return rows, problems
 
 
@@ -127,14 +112,19 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}")
     rows: list[dict[str, str]] = []
     problems: list[str] = []
-    with command(), tempfile.TemporaryDirectory() as folder:
+    with command(), tempfile.TemporaryDirectory() as temporary:
         os.environ.pop("MLFLOW_TRACKING_URI", None)
+        release = Path(temporary, RELEASE)
+        contenders.unpack_release(release)
         for name in options.workloads or WORKLOADS:
-            new_rows, new_problems = compare(name, options.peers, Path(folder))
+            folder = Path(tempfile.mkdtemp(dir=temporary))
+            contenders.write_workload(WORKLOADS[name], folder)
+            results = play(name, options.peers, folder, release)
+            work = load_work(str(folder), False)
+            new_rows, new_problems = judge(name, results, work.accuracy(work.start))
             rows, problems = rows + new_rows, problems + new_problems
-            print(
-                *(" | ".join(row.values()) for row in new_rows), *new_problems, sep="\n", flush=True
-            )
+            lines = [" | ".join(row.values()) for row in new_rows]
+            print(*lines, *new_problems, sep="\n", flush=True)
     table = f"{markdown(pd.DataFrame(rows).fillna(''))}\nMeasured on: {hardware(False)}.\n"
     print(f"\n{table}")
     if problems:

@@ -36,5 +36,5 @@ if __name__ == "__main__":
         + "| --- " * 6
         + "|"
     )
-    for workload in sys.argv[1:] or WORKLOADS:
+    for workload in sys.argv[1:] or ("device", "tiny", "resnet18"):
         print(row(workload), flush=True)

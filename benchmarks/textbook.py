@@ -2,8 +2,8 @@
 
 import copy
 import time
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +27,14 @@ class FrozenNorm(nn.BatchNorm2d):
         return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
 
 
+def mean_loss(scores: Tensor, targets: Tensor) -> Tensor:
+    if targets.dim() > 1:  # a class at each position
+        scores, targets = scores.flatten(0, 1), targets.flatten()
+    return F.cross_entropy(scores, targets)
+
+
 class Work:
-    """Each client's images are ready in memory, normalized, as one tensor."""
+    """Each client's inputs are ready in memory, normalized, as one tensor."""
 
     def __init__(
         self, settings: Settings, start: Weights, channels_last: bool, device: str = "cpu"
@@ -38,6 +44,7 @@ class Work:
         self.device = torch.device(device)
         self.dataset = load_dataset(settings.data, settings.data_dir, settings.seed)
         self.cohort = settings.clients_per_round or settings.clients or 0
+        self.is_scaffold = settings.algorithm["_target_"].endswith("Scaffold")
 
     @cached_property
     def clients(self) -> list[tuple[Tensor, Tensor]]:
@@ -60,13 +67,25 @@ class Work:
                 layer.__class__ = FrozenNorm
         return model  # type: ignore[no-any-return]
 
-    def train(self, model: nn.Module, client: int) -> tuple[Weights, int]:
-        x, y = self.clients[client]
-        optimizer = torch.optim.SGD(model.parameters(), self.settings.lr)
-        for batch in torch.randperm(len(y), device=self.device).split(self.settings.batch_size):
-            optimizer.zero_grad()
-            F.cross_entropy(model(x[batch]), y[batch]).backward()
-            optimizer.step()
+    def optimizer(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
+        if self.settings.optimizer == "adam":
+            return torch.optim.Adam(parameters, lr, fused=True)
+        return torch.optim.SGD(parameters, lr)
+
+    def train(
+        self, model: nn.Module, client: int, corrections: list[Tensor] | None = None
+    ) -> tuple[Weights, int]:
+        """SCAFFOLD's `corrections` are added to each step's gradients."""
+        (x, y), s, parameters = self.clients[client], self.settings, list(model.parameters())
+        optimizer = self.optimizer(parameters, s.lr)
+        for _ in range(s.local_epochs):
+            for batch in torch.randperm(len(y), device=self.device).split(s.batch_size):
+                optimizer.zero_grad()
+                mean_loss(model(x[batch]), y[batch]).backward()
+                if corrections:
+                    gradients = [p.grad for p in parameters if p.grad is not None]
+                    torch._foreach_add_(gradients, corrections)
+                optimizer.step()
         return model.state_dict(), len(y)
 
     def accuracy(self, weights: Weights) -> float:
@@ -74,12 +93,12 @@ class Work:
         batches = torch.arange(len(test), device=self.device).split(200)
         with torch.no_grad():
             guesses = torch.cat(
-                [model(test.batch(b, torch.float32)).argmax(dim=1) for b in batches]
+                [model(test.batch(b, torch.float32)).argmax(dim=-1) for b in batches]
             )
         return float((guesses.cpu() == test.labels).float().mean())
 
 
-@cache
+@lru_cache(maxsize=1)
 def load_work(folder: str, channels_last: bool) -> Work:
     """Once a process, so that Flower's actors keep their data between rounds."""
     settings = settings_from(Path(folder, "settings.json").read_text())

@@ -64,4 +64,24 @@ WORKLOADS = {
         local_epochs=20,
         lr=0.01,
     ),
+    "resnet18": _workload(
+        clients=20,
+        clients_per_round=4,
+        batch_size=32,
+        rounds=5,
+        lr=0.02,
+        model=_built_in("resnet18"),
+        data=DataSettings(train_samples=5120),
+    ),
+}
+WITHOUT_PFL = {"resnet18"}  # it does not average batch norm's statistics
+VARIANTS = {"silo": ["runtime=agents"], "tiny": ["precision=bfloat16"]}
+# How many times as fast as the first release a workload must be. On two AVX2 cores that release
+# had the divisor as its ratio over the faster peer, and the dividend is the least that we accept.
+FLOORS = dict.fromkeys(("silo", "device", "lenet", "lstm"), 1.0) | {
+    "tiny": 4.5 / 3.7,
+    "mlp": 5 / 3.8,
+    "fedavg_cnn": 2.3 / 1.8,
+    "transformer": 2.2 / 1.5,
+    "resnet8": 1.8 / 1.6,
 }
