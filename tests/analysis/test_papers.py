@@ -4,7 +4,10 @@ import pandas as pd
 import pytest
 
 from fedreplay.analysis.catalogue import known_papers
+from fedreplay.analysis.measures import final_accuracy
 from fedreplay.analysis.notebook import contents, figure, table
+from fedreplay.analysis.paper import Experiment, Paper
+from fedreplay.analysis.study import MissingRunsError, Study
 from fedreplay.analysis.tables import markdown
 from fedreplay.errors import FedreplayError
 from tests.analysis.made_up_papers import SOURCE, made_up, runs_of_own, write_paper
@@ -128,3 +131,17 @@ def test_a_faulty_function_is_named(here, report, old, new, complaint):
     write_paper(here, SOURCE.replace(old, new))
     with pytest.raises(SystemExit, match=complaint):
         report(runs_of_own(), "--paper", "own")
+
+
+def test_an_axis_holds_numbers_names_or_switches():
+    results = made_up(*(("e", "a", "mnist", lr, lr) for lr in (0.5, 0.25, 0.75)))
+    names = results.runs["lr"].map({"0.5": "iid", "0.25": "shards", "0.75": "shards"})
+    runs = results.runs.assign(partition=names, augment="true")
+    paper = Paper("p", "", ["mnist"], [Experiment("e", "", [])], ["lr", "partition", "augment"])
+    study = Study(results, paper, "e", runs)
+    assert study.axis("a", "partition") == ["iid", "shards"]
+    assert study.axis("a", "lr", partition="shards") == [0.25, 0.75]
+    assert study.by_seed("a", final_accuracy, partition="shards", augment=True)[2] == 50
+    assert not study.has("a", augment=False)
+    with pytest.raises(MissingRunsError):
+        study.by_seed("a", final_accuracy)

@@ -1,12 +1,15 @@
 """One experiment's runs, on one dataset at one scale, by arm."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from fedreplay.analysis.catalogue import load_paper, our_papers, paper_with
+from fedreplay.analysis.groups import as_number
 from fedreplay.analysis.measures import Curves, by_round
 from fedreplay.analysis.paper import Experiment, Paper
 from fedreplay.analysis.results import Results
@@ -14,6 +17,7 @@ from fedreplay.analysis.sources import note
 from fedreplay.errors import FedreplayError
 
 DECIDING_SEEDS = 5
+Value = float | str  # along an axis: a number, or a name
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Study:
     runs: pd.DataFrame
     modified: bool = False
     _found: dict[object, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
+    _others: dict[str, "Study"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def best(
@@ -111,6 +116,10 @@ class Study:
         return self.first("scaled_down") == "true"
 
     @property
+    def has_papers_profile(self) -> bool:
+        return self.first("profile") == "paper"
+
+    @property
     def ours(self) -> str:
         """What a table calls this study's numbers."""
         return f"stand-in {self.first('dataset')}" if self.is_stand_in else "ours"
@@ -134,7 +143,9 @@ class Study:
         dataset = self.paper.dataset_of(experiment)
         if dataset == self.papers_data:
             dataset = self.first("dataset")
-        return Study.best(self.results, experiment, dataset, self.paper)
+        if experiment not in self._others:
+            self._others[experiment] = Study.best(self.results, experiment, dataset, self.paper)
+        return self._others[experiment]
 
     @property
     def unmeasurable(self) -> tuple[type[Exception], ...]:
@@ -144,7 +155,7 @@ class Study:
     def first(self, column: str) -> str:
         return str(self.runs[column].iloc[0]) if len(self.runs) and column in self.runs else ""
 
-    def rows(self, arm: str, **point: float) -> pd.DataFrame:
+    def rows(self, arm: str, **point: Value) -> pd.DataFrame:
         """One run a seed, all of one setting: the newest, if releases have differed."""
         key = (arm, *point.items())
         if key not in self._found:
@@ -152,44 +163,63 @@ class Study:
         note(self.experiment, arm, self._found[key]["run"])
         return self._found[key]
 
-    def _find(self, arm: str, point: dict[str, float]) -> pd.DataFrame:
-        wanted = self.runs["arm"] == arm
-        for axis, value in point.items():
-            wanted &= wanted.any() and self._numbers(axis) == value
-        rows = self.runs[wanted]
+    def _find(self, arm: str, point: Mapping[str, Value]) -> pd.DataFrame:
+        rows = self.runs.iloc[self._at(arm, point)]
         if rows.empty:
-            left_out = self.has(arm) and self.is_scaled_down  # of a smaller grid
-            raise MissingRunsError(self.experiment, arm, full_size=left_out)
+            raise self._missing(arm)
         newest = rows["setting"].iloc[pd.to_numeric(rows["asked_at"]).argmax()]
         return rows[rows["setting"] == newest]
 
-    def _numbers(self, axis: str) -> pd.Series:
-        """Each run's value, which is NaN where the run does not use that setting."""
+    def _missing(self, arm: str) -> MissingRunsError:
+        left_out = self.has(arm) and self.is_scaled_down  # of a smaller grid
+        return MissingRunsError(self.experiment, arm, full_size=left_out or self.has_papers_profile)
+
+    def _at(self, arm: str, point: Mapping[str, Value]) -> list[int]:
+        """The places of the arm's runs that have these values."""
+        places = self._places.get(arm, [])
+        for axis, value in point.items():
+            values, wanted = self._along(axis), _value(value)
+            places = [place for place in places if values[place] == wanted]
+        return places
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        return {arm: list(places) for arm, places in self.runs.groupby("arm").indices.items()}
+
+    @cached_property
+    def _values(self) -> dict[str, list[Value]]:
+        columns = self.runs.reindex(columns=list(self.paper.axes), fill_value="")
+        return {axis: list(map(_value, columns[axis])) for axis in columns}
+
+    def _along(self, axis: str) -> list[Value]:
+        """Each run's value, which is empty where the run does not use that setting."""
         if axis not in self.paper.axes:
             raise FedreplayError(f"paper {self.paper.name} does not have {axis} among its axes")
-        return pd.to_numeric(self.runs.reindex(columns=[axis])[axis], errors="coerce")
+        return self._values[axis]
 
-    def has(self, arm: str) -> bool:
-        return bool((self.runs["arm"] == arm).any())
+    def has(self, arm: str, **point: Value) -> bool:
+        return bool(self._at(arm, point))
 
-    def axis(self, arm: str, name: str) -> list[float]:
-        self.rows(arm)
-        values = self._numbers(name)[self.runs["arm"] == arm].dropna().astype(float)
-        return [int(value) if value.is_integer() else value for value in sorted(set(values))]
+    def axis(self, arm: str, name: str, **fixed: Value) -> list[Any]:
+        """The values at which the arm was run: numbers in rising order, then names."""
+        if not (places := self._at(arm, fixed)):
+            raise self._missing(arm)
+        values = {self._along(name)[place] for place in places} - {""}
+        return sorted(values, key=lambda value: (isinstance(value, str), value))
 
-    def points(self, arm: str, **fixed: float) -> Iterator[dict[str, float]]:
-        free = {name: self.axis(arm, name) for name in self.paper.axes if name not in fixed}
-        axes = {name: values for name, values in free.items() if values}
+    def points(self, arm: str, **fixed: Value) -> Iterator[dict[str, Any]]:
+        free = (name for name in self.paper.axes if name not in fixed)
+        axes = {name: values for name in free if (values := self.axis(arm, name, **fixed))}
         return (
             dict(zip(axes, values, strict=True)) | fixed
             for values in itertools.product(*axes.values())
         )
 
-    def curves(self, arm: str, **point: float) -> Curves:
+    def curves(self, arm: str, **point: Value) -> Curves:
         return self.results.curves_of(self.rows(arm, **point))
 
     def by_seed(
-        self, arm: str, value: Callable[[pd.DataFrame], float], **fixed: float
+        self, arm: str, value: Callable[[pd.DataFrame], float], **fixed: Value
     ) -> pd.Series:
         """`value` of each seed's curve, averaged over the axes of the grid that are not fixed."""
         each = [
@@ -198,7 +228,7 @@ class Study:
         ]
         return (sum(each) / len(each)).dropna()  # type: ignore[union-attr]
 
-    def metric(self, arm: str, name: str, **point: float) -> pd.DataFrame:
+    def metric(self, arm: str, name: str, **point: Value) -> pd.DataFrame:
         return by_round(self.curves(arm, **point), name)
 
     def confusions(self, arm: str, model: str) -> dict[int, pd.DataFrame]:
@@ -209,6 +239,14 @@ class Study:
             int(seed): matrix(counts.get_group(run))
             for seed, run in zip(rows["seed"], rows["run"], strict=True)
         }
+
+
+def _value(value: Value) -> Value:
+    """One spelling, whether it comes from a claim or from the runs' text."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if (number := as_number(text)) is None:
+        return text
+    return int(number) if number.is_integer() else number
 
 
 def matrix(counts: pd.DataFrame) -> pd.DataFrame:
