@@ -1,5 +1,6 @@
 """CSV in which names stay text, also in a spreadsheet."""
 
+import gzip
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -13,11 +14,13 @@ FORMULA = r"^(?=['=+@\t\r]|-(?![\d.e+-]*$))"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """A path that ends in .gz is compressed, into the same bytes whenever it is written."""
     text = table.select_dtypes(["object", "string"]).replace(FORMULA, "'", regex=True)
     header = [re.sub(FORMULA, "'", str(name)) for name in table.columns]
     table = table.copy()
     table[text.columns] = text
-    table.to_csv(path, header=header, index=False, float_format="%.6g")
+    content = table.to_csv(header=header, index=False, float_format="%.6g").encode()
+    path.write_bytes(gzip.compress(content, 6, mtime=0) if path.suffix == ".gz" else content)
 
 
 def read_csv(path: Path | IO[bytes], text: Collection[str] | None = None) -> pd.DataFrame:

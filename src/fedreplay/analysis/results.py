@@ -1,8 +1,10 @@
 """The tidy tables of a set of runs."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from gzip import BadGzipFile
 from pathlib import Path
 
 import numpy as np
@@ -54,19 +56,18 @@ class Results:
 
     @classmethod
     def read(cls, folder: str | Path) -> "Results":
-        runs = _with_lower_case_switches(_read(Path(folder, "runs.csv"), None, NEEDED))
+        listed = table_path(folder, "runs")
+        runs = _with_lower_case_switches(_read(listed, None, NEEDED))
         try:
             runs = pd.DataFrame(map(upgraded_run, runs.to_dict("records")))
         except (KeyError, ValueError) as error:
-            raise FedreplayError(
-                f"{folder}/runs.csv lacks or spoils {error}; export it again"
-            ) from None
+            raise FedreplayError(f"{listed} lacks or spoils {error}; export it again") from None
         runs = runs if len(runs) else pd.DataFrame(columns=list(NEEDED))
-        _refuse_spoiled_numbers(runs, Path(folder, "runs.csv"))
+        _refuse_spoiled_numbers(runs, listed)
         tables = {
             name: [_read(path, text, text)]
             for name, text in TEXT_COLUMNS.items()
-            if (path := Path(folder, f"{name}.csv")).exists() or name not in OPTIONAL
+            if (path := table_path(folder, name)).exists() or name not in OPTIONAL
         }
         finished = runs.loc[runs["status"] == "FINISHED", "run"]
         if lost := set(finished) - set(tables["curves"][0]["run"]):
@@ -95,7 +96,7 @@ class Results:
             is_small = scores.groupby("run")["run"].transform("size") <= MOST_EXPORTED_CLIENTS
             tables["client_scores"] = scores[is_small].assign(name="")
         for name, table in tables.items():
-            write_csv(table, folder / f"{name}.csv")
+            write_csv(table, table_path(folder, name))
 
     def curve(self, run: str) -> pd.DataFrame:
         """One run's metrics by round."""
@@ -115,6 +116,16 @@ class Results:
             curve = pd.DataFrame(values[rows][:, logged], columns=metrics.columns[logged])
             curves[run] = curve.set_axis(curve["round"].astype(int))
         return curves
+
+
+def table_path(folder: str | Path, name: str) -> Path:
+    """A table that a folder holds only in gzip is read so, and written so again."""
+    plain, compressed = Path(folder, f"{name}.csv"), Path(folder, f"{name}.csv.gz")
+    return compressed if compressed.is_file() and not plain.exists() else plain
+
+
+def is_export(folder: Path) -> bool:
+    return table_path(folder, "runs").is_file()
 
 
 def _with_lower_case_switches(runs: pd.DataFrame) -> pd.DataFrame:
@@ -142,7 +153,7 @@ def _refuse_spoiled_numbers(runs: pd.DataFrame, path: Path) -> None:
 def _read(path: Path, text: Sequence[str] | None, needed: Sequence[str]) -> pd.DataFrame:
     try:
         table = read_csv(path, text)
-    except ValueError as error:
+    except (ValueError, EOFError, BadGzipFile, zlib.error) as error:
         raise FedreplayError(
             f"{path} is not as fedreplay wrote it ({str(error).strip()}); export it again"
         ) from error

@@ -38,12 +38,12 @@ def main() -> None:
         ]
         request = _request(options)
         from fedreplay.analysis.grouping import refuse_bad_names
-        from fedreplay.analysis.results import Results
+        from fedreplay.analysis.results import Results, is_export
         from fedreplay.tracking.loading import load_results
 
         results = Results.merge([load_results(folder) for folder in folders])
         refuse_bad_names(request.names, results)
-        home = Path("results") if (folders[0] / "runs.csv").is_file() else folders[0]
+        home = Path("results") if is_export(folders[0]) else folders[0]
         # The clients' names stay out of the report's folder, which gets published.
         out = options.out or home / ("by_client" if options.by_client else "report")
         if options.by_client:
