@@ -121,3 +121,29 @@ def test_rules_agree_with_numpy_and_stay_within_the_updates(rows):
         found = rule(QUARTER).aggregate({}, updates)["w"].numpy()
         assert ((points.min(0) - 1e-9 <= found) & (found <= points.max(0) + 1e-9)).all()
     assert [u.weights["w"].tolist() for u in updates] == points.tolist()
+
+
+def awkward(count, dtype):
+    """Updates with equal twins, a huge one, and some NaN and infinities in the others."""
+    rng = np.random.default_rng(count)
+    points = torch.from_numpy(rng.normal(size=(count, 3, 700))).to(dtype)
+    points[-1] = points[count // 2]
+    for row, value in zip(range(count // 2), (np.nan, np.inf, -np.inf, 1e30), strict=False):
+        points[row, 0, rng.integers(700, size=300)] = value
+    return points, [Update(id, {"w": point}, 1) for id, point in enumerate(points)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("count", [1, 2, 5, 16, 23, 50])
+def test_blocks_give_what_torchs_sort_and_distances_give(count, dtype, monkeypatch):
+    monkeypatch.setitem(agg.BLOCK_VALUES, "cpu", 1100 * count)
+    points, updates = awkward(count, dtype)
+    for trimmed in {0, count // 4, (count - 1) // 2}:
+        expected = points.sort(dim=0).values[trimmed : count - trimmed].mean(0)
+        found = agg.trimmed_mean(updates, trimmed)["w"]
+        torch.testing.assert_close(found, expected, equal_nan=True)
+    flat = points.flatten(1).to(torch.promote_types(dtype, torch.float32))
+    squares = (flat[:, None] - flat).square().sum(2).double().sort(dim=1).values
+    scores = squares[:, 1 : 1 + max(1, count - count // 4 - 2)].sum(1)
+    ranking = [update.client for update in agg.krum_ranking(updates, count // 4)]
+    assert ranking == scores.argsort(stable=True).tolist()

@@ -1,6 +1,7 @@
 """From clients' updates to the next model: averages, server optimizers and robust rules."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,7 +11,14 @@ from torch import Tensor
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.local import Update
 from fedreplay.learning.weights import Weights
+from fedreplay.learning.workers import Workers
 from fedreplay.ranges import fraction, positive, within
+
+# Of all updates together, that a robust rule takes at a time: in cache on the CPU.
+BLOCK_VALUES = {"cpu": 800_000, "cuda": 50_000_000}
+BLOCKS_A_WORKER = 32  # whose results are held at once; Krum's have the updates' count squared
+# Not an attribute, since those are an aggregator's state.
+RUNS_WORKERS: ContextVar[Workers | None] = ContextVar("workers", default=None)
 
 
 @dataclass
@@ -47,61 +55,132 @@ class Aggregator(Protocol):
         """Return new weights, given the round's first ones and the updates, ordered by client."""
 
 
+class RunningMean:
+    """The average by sample count of updates that come a few at a time, and need not be kept."""
+
+    def __init__(self, samples: int) -> None:
+        self._total = samples  # of all that will come
+        self._types: dict[str, torch.dtype] = {}
+        self._floats: Weights = {}
+        self._wholes: Weights = {}
+
+    def add(self, updates: Sequence[Update]) -> None:
+        for weights, samples in _distinct(updates):
+            if not self._types:
+                self._start(weights, samples)
+                continue
+            if self._floats:
+                sums, addends = list(self._floats.values()), [weights[n] for n in self._floats]
+                torch._foreach_add_(sums, addends, alpha=samples / self._total)
+            for name, whole in self._wholes.items():
+                whole.add_(weights[name].long(), alpha=samples)
+
+    def result(self) -> Weights:
+        """Integer buffers are rounded."""
+        total = self._total
+        means = self._floats | {n: (2 * w + total) // (2 * total) for n, w in self._wholes.items()}
+        return {name: means[name].to(dtype) for name, dtype in self._types.items()}
+
+    def _start(self, weights: Weights, samples: int) -> None:
+        self._types = {name: tensor.dtype for name, tensor in weights.items()}
+        if floats := [
+            name for name, t in weights.items() if t.is_floating_point() or t.is_complex()
+        ]:
+            shares = torch._foreach_mul([weights[name] for name in floats], samples / self._total)
+            self._floats = dict(zip(floats, shares, strict=True))
+        self._wholes = {n: t.long() * samples for n, t in weights.items() if n not in self._floats}
+
+
 def weighted_mean(updates: Sequence[Update]) -> Weights:
     """McMahan et al.'s average by sample count. Integer buffers are rounded."""
-    total = sum(update.samples for update in updates)
-    counts = dict.fromkeys((id(update.weights) for update in updates), 0)
+    if all(update.weights is updates[0].weights for update in updates):
+        return updates[0].weights
+    mean = RunningMean(sum(update.samples for update in updates))
+    mean.add(updates)
+    return mean.result()
+
+
+def _distinct(updates: Sequence[Update]) -> list[tuple[Weights, int]]:
+    """Each set of weights once, with the samples of all updates that share it."""
+    found: dict[int, tuple[Weights, int]] = {}
     for update in updates:
-        counts[id(update.weights)] += update.samples
-    distinct = list({id(update.weights): update.weights for update in updates}.values())
-    first = distinct[0]
-    if len(distinct) == 1:
-        return first
-    floats = [name for name, t in first.items() if t.is_floating_point() or t.is_complex()]
-    sums = torch._foreach_mul([first[name] for name in floats], counts[id(first)] / total)
-    for weights in distinct[1:]:
-        torch._foreach_add_(sums, [weights[n] for n in floats], alpha=counts[id(weights)] / total)
-    mean = first | dict(zip(floats, sums, strict=True))
-    for name in first.keys() - set(floats):
-        whole = sum(weights[name].long() * counts[id(weights)] for weights in distinct)
-        mean[name] = torch.as_tensor((2 * whole + total) // (2 * total)).to(first[name].dtype)
-    return mean
+        _, samples = found.get(id(update.weights), (None, 0))
+        found[id(update.weights)] = (update.weights, samples + update.samples)
+    return list(found.values())
 
 
 def trimmed_mean(updates: Sequence[Update], trimmed: int) -> Weights:
     """Yin et al.: each coordinate's unweighted mean, without its `trimmed` highest and lowest."""
 
-    def combine(name: str) -> Tensor:
-        return middle(torch.stack([update.weights[name] for update in updates]))
-
     def middle(values: Tensor) -> Tensor:
         if values.is_complex():
-            return torch.view_as_complex(middle(torch.view_as_real(values)))
-        kept = values.sort(dim=0).values[trimmed : len(values) - trimmed]
-        if values.is_floating_point():
-            return kept.mean(0)
-        return kept.double().mean(0).round().to(values)
+            real = torch.view_as_real(values)
+            return torch.view_as_complex(middle(real.flatten(1)).view(real.shape[1:]))
+        wide = _widened(values)
+        mean = (_sorted(wide)[trimmed:-trimmed] if trimmed else wide).mean(0)
+        return (mean if values.is_floating_point() else mean.round()).to(values.dtype)
 
-    return {name: combine(name) for name in updates[0].weights}
+    return {
+        name: torch.cat(list(_by_blocks(middle, updates, name))).view(tensor.shape)
+        for name, tensor in updates[0].weights.items()
+    }
 
 
 def krum_ranking(updates: Sequence[Update], faulty: int) -> list[Update]:
     """Blanchard et al.: by summed squared distance to the n - f - 2 nearest others."""
+
+    def squares_of(points: Tensor) -> Tensor:
+        squares = _squared_distances(_widened(points))
+        if squares.isnan().any():  # from infinities that all share, such as a mask's
+            squares = _squared_distances(_widened(points[:, (points != points[0]).any(dim=0)]))
+        return squares
+
     squares = torch.zeros(len(updates), len(updates), dtype=torch.float64)
     for name, tensor in updates[0].weights.items():
         if tensor.is_floating_point():
-            points = torch.stack([update.weights[name].flatten() for update in updates])
-            distances = _distances(points)
-            if distances.isnan().any():  # from infinities that all share, such as a mask's
-                distances = _distances(points[:, (points != points[0]).any(dim=0)])
-            squares += distances.square()
+            squares = sum(_by_blocks(squares_of, updates, name), squares)
     nearest = squares.sort(dim=1).values[:, 1 : 1 + max(1, len(updates) - faulty - 2)]
     return [updates[index] for index in nearest.sum(dim=1).argsort(stable=True).tolist()]
 
 
-def _distances(points: Tensor) -> Tensor:
-    points = points.to(torch.promote_types(points.dtype, torch.float32))
-    return torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist").cpu().double()
+def _by_blocks(
+    work: Callable[[Tensor], Tensor], updates: Sequence[Update], name: str
+) -> Iterator[Tensor]:
+    """`work` on copies of [update, coordinate], so that the updates are never stacked whole."""
+    tensors = [update.weights[name].detach().flatten() for update in updates]
+    width = max(1, BLOCK_VALUES[tensors[0].device.type] // len(tensors))
+    blocks = list(zip(*(tensor.split(width) for tensor in tensors), strict=True))
+    workers = RUNS_WORKERS.get()
+    if workers is None or len(blocks) == 1:
+        yield from (work(torch.stack(block)) for block in blocks)
+        return
+    wave = BLOCKS_A_WORKER * workers.count
+    for start in range(0, len(blocks), wave):
+        some = blocks[start : start + wave]
+        yield from workers.map(lambda block: work(torch.stack(block)), some, workers.count)
+
+
+def _widened(values: Tensor) -> Tensor:
+    floor = torch.float32 if values.is_floating_point() else torch.float64
+    return values.to(torch.promote_types(values.dtype, floor)).contiguous()
+
+
+def _sorted(values: Tensor) -> Tensor:
+    if not values.is_cpu:
+        return values.sort(dim=0).values
+    from fedreplay.learning.robust_kernels import sort_columns  # Numba is slow to import
+
+    sort_columns(values.numpy())
+    return values
+
+
+def _squared_distances(points: Tensor) -> Tensor:
+    if not points.is_cpu:
+        distances = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
+        return distances.cpu().double().square()
+    from fedreplay.learning.robust_kernels import squared_distances
+
+    return torch.from_numpy(squared_distances(points.numpy()))
 
 
 class FedAvg:

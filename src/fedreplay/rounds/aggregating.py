@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedreplay.errors import DivergedError, FedreplayError
 from fedreplay.fleet.hardware import Array
+from fedreplay.learning.aggregation import RUNS_WORKERS
 from fedreplay.learning.algorithm import RUNS_AGGREGATOR
 from fedreplay.learning.local import Update
 from fedreplay.learning.weights import Weights, copied, is_finite, unchanged
@@ -22,6 +23,7 @@ def aggregate(state: EdgeState, updates: list[Update], ids: Array) -> Weights:
     if not (state.abilities.built_in_algorithm and state.abilities.built_in_aggregator):
         updates = _numbered(updates, ids)
     token = RUNS_AGGREGATOR.set(partial(_by_aggregator, state))
+    workers_token = RUNS_WORKERS.set(state.setup and state.setup.workers)
     try:
         if state.abilities.built_in_algorithm or not state.abilities.aggregates:
             weights = state.algorithm.aggregate(state.weights, updates)
@@ -29,6 +31,7 @@ def aggregate(state: EdgeState, updates: list[Update], ids: Array) -> Weights:
             weights = _by_users_own(state, "algorithm", state.weights, updates)
     finally:
         RUNS_AGGREGATOR.reset(token)
+        RUNS_WORKERS.reset(workers_token)
     if not is_finite(weights, state.weights):
         raise DivergedError(state.round)
     return weights
