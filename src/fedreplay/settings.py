@@ -90,6 +90,7 @@ class Problem:
     edges: int = within(1, 1, 1000)
     clients_per_edge: int | None = within(None, 1)
     rounds: int = within(10, 1)
+    stop_at: float | None = positive(None)  # an accuracy from 0 to 1, or an error, that ends it
     train: bool = True
     fleet: FleetSettings = field(default_factory=FleetSettings)
     attack: AttackSettings = field(default_factory=AttackSettings)

@@ -118,7 +118,7 @@ class Rounds:
         if federation.monitor.best_edges and not self._local:
             await self._have_best_models_saved()
         await asyncio.to_thread(self._on_round, federation.rounds_done, metrics)
-        if federation.rounds_done < federation.settings.rounds:
+        if not federation.is_over:
             return SEND
         server.stop_clients()
         return None
@@ -184,6 +184,6 @@ def serve(
     async def live() -> None:
         await Rounds(account, allowed, federation, on_round, run_id, local).play()
 
-    if federation.rounds_done < federation.settings.rounds:
+    if not federation.is_over:
         with single_threaded():
             asyncio.run(live())

@@ -29,6 +29,8 @@ def _misfits(edge: EdgeState) -> Iterator[str]:
             f"selector {type(edge.selector).__name__} wants a validation accuracy, and this data's "
             "target is a number; use another selector"
         )
+    if edge.setup.task.classes and (s.stop_at or 0) > 1:
+        yield f"stop_at={s.stop_at:g} is no accuracy; give it from 0 to 1, such as 0.97"
     if edge.algorithm.needs_sgd and s.optimizer != "sgd":
         yield (
             f"{algorithm} works out how far a client's steps travel, which only holds for SGD; "

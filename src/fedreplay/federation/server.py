@@ -57,11 +57,16 @@ class Federation:
     pooled_from: list[Rows] | None = None  # the clients' rows, where one trains on them all
     paths: set[str] = field(default_factory=set)  # the training paths taken
     ask_for_scores: AskForScores | None = None  # a runtime's, whose clients score themselves
+    is_past_target: bool = False  # of `stop_at`
     _unlogged: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def rounds_done(self) -> int:
         return self.edges[-1].round - 1
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_past_target or self.rounds_done >= self.settings.rounds
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -131,15 +136,23 @@ class Federation:
         if evaluating or round % s.log_every == 0 or round == s.rounds:
             due = {name: float(_mean(each)) for name, each in self._unlogged.items()}
             self._unlogged = {}
-        if round == s.rounds:
-            due["fairness"] = _mean([jain_index(edge.picks) for edge in self.edges])
         if evaluating:
             due |= self._evaluate(updates)
+            self.is_past_target = self._has_reached_target(due)
+        if self.is_over:
+            due["fairness"] = _mean([jain_index(edge.picks) for edge in self.edges])
         if s.train:
             self.monitor.forget()
             for edge in self.edges:
                 edge.memories.tidy()
         return due
+
+    def _has_reached_target(self, metrics: Metrics) -> bool:
+        """By the metric that runs are compared by, or while tuning by its twin on validation."""
+        s, task = self.settings, self.dataset.task
+        test, val = ("client", "client_val") if self.setup.hooks.has_own_models else ("test", "val")
+        reached = metrics.get(f"{val if s.tuning else test}_{task.metric}", np.nan)
+        return s.stop_at is not None and task.goodness(reached) >= task.goodness(s.stop_at)
 
     def _exchange_models(self, transfer: Transfer) -> Metrics:
         start = time.perf_counter()
@@ -193,6 +206,7 @@ class Federation:
             "monitor": self.monitor.state_dict(),
             "paths": self.paths,
             "unlogged": self._unlogged,
+            "is_past_target": self.is_past_target,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -200,6 +214,7 @@ class Federation:
             edge.load_state_dict(saved)
         self.monitor.load_state_dict(state["monitor"])
         self.paths, self._unlogged = state["paths"], state["unlogged"]
+        self.is_past_target = state.get("is_past_target", False)  # format 1 had no targets
 
 
 def jain_index(picks: Array) -> float:

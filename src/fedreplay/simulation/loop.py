@@ -22,7 +22,7 @@ def simulate(federation: Federation, on_round: OnRound | None = None) -> Metrics
         setup: Trainer(federation.model, setup, settings.path) for setup in setups if setup
     }
     with single_threaded():
-        while federation.rounds_done < settings.rounds:
+        while not federation.is_over:
             start, reports, updates = time.perf_counter(), [], []
             for edge in federation.edges:
                 report, trained = play_round(edge, federation, trainers.get(edge.setup))
