@@ -125,7 +125,8 @@ def _lines(replay: Replay, seeds: dict[str, int], given: set[str]) -> Iterator[t
             grid = [overrides for axis, overrides in axes if axis not in given]
             some = [f"seed={seed}" for seed in range(first, min(first + cores, number))]
             for line in itertools.product([f"arm={arm}"], *grid, some):
-                yield line, arm
+                if not replay.skips(line):
+                    yield line, arm
 
 
 def _duration(seconds: float) -> str:

@@ -54,6 +54,7 @@ class Replay:
     arms: dict[str, str] = field(default_factory=dict)
     controls: dict[str, str] = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)  # each key's values; keys may be nested
+    skip: list[str] = field(default_factory=list)  # parts of the grid: arm=rr,rs edges=20
     seconds: float = 0  # one seed of the arms, on two cores
     control_seconds: float = 0
     job: str | None = None  # more overrides, so that a sweep can be any list of runs
@@ -70,6 +71,13 @@ class Replay:
             if not overrides:
                 raise FedreplayError(f"arm {name} needs a list of values for {axis}")
         return axes  # type: ignore[return-value]
+
+    def skips(self, line: Collection[str]) -> bool:
+        """Whether a run with these overrides lies in a part of the grid that is left out."""
+        return any(
+            all(set(alternatives(sweep) or ()).intersection(line) for sweep in part.split())
+            for part in self.skip
+        )
 
     def _line(self, name: str) -> list[str]:
         return (self.arms | self.controls)[name].split()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedreplay.analysis.results import TEXT_COLUMNS, Results
+from fedreplay.analysis.results import TEXT_COLUMNS, Results, is_export
 from fedreplay.errors import FedreplayError
 from fedreplay.tracking.command import command_of
 
@@ -14,7 +14,7 @@ from fedreplay.tracking.command import command_of
 def load_results(folder: str | Path) -> Results:
     folder = Path(folder).expanduser()
     has_store = (folder / "mlflow.db").is_file()
-    if (folder / "runs.csv").is_file() and not has_store:
+    if is_export(folder) and not has_store:
         return _with_commands(Results.read(folder))
     if has_store or os.environ.get("MLFLOW_TRACKING_URI"):
         from fedreplay.tracking.export import export
