@@ -155,7 +155,7 @@ _SWITCHES = ("trust.enabled", "transfer.enabled", "attack.share", "pretraining.e
 _TRAINING = (
     *("batch_size", "lr", "momentum", "freeze_norm", "precision", "path"),
     *("optimizer", "lr_decay", "lr_schedule", "weight_decay", "clip_norm"),
-    *("stragglers", "keep_stragglers", "augment", "start"),
+    *("stragglers", "keep_stragglers", "augment", "start", "stop_at"),
     *("eval_every", "evaluate_clients", "inspect_round", "pretraining.epochs", "pretraining"),
     *("transfer.enabled", "transfer"),
 )
@@ -200,7 +200,7 @@ def _idle(params: Params) -> Iterator[tuple[Collection[str], str]]:
     if value("data.iid") == "true":
         yield ["data.alpha", "data.beta"], "data.iid=false"
     if value("data") in ("table", "heart_disease", "synthetic", "shakespeare"):
-        yield ["data.side", "data.colour"], "images"
+        yield ["data.side", "data.colour", "data.standardize"], "images"
     if value("data") != "table":
         yield _OF_TABLES, "data=table"
     if value("data") != "heart_disease":

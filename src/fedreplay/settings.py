@@ -157,6 +157,7 @@ class Recording:
     evaluate_clients: bool = False
     inspect_round: int | None = within(None, 1)
     tuning: bool = False
+    tuned: bool = False  # marks the runs whose values an experiment's own tuning chose
     path: str = one_of("auto", "auto", *PATHS)
 
 

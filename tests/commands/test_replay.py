@@ -11,6 +11,7 @@ from fedreplay.analysis.catalogue import our_papers
 from fedreplay.jobs.arms import matching_arm
 from fedreplay.jobs.configuration import compose_job
 from fedreplay.jobs.launching import composing
+from fedreplay.jobs.tuning import TUNED
 from tests.processes import SMALL, all_gone, fedreplay, main, runs
 
 NAMES = [each.name for paper in our_papers() for each in paper.experiments]
@@ -113,7 +114,8 @@ def test_every_arm_composes_in_every_profile_and_is_a_setting_of_its_own(name):
         assert not compose_job([f"experiment={name}", "profile=paper"]).settings.scaled_down
         replay, settings = compose_job([f"experiment={name}"]).replay, set()
         for arm in replay.arms | replay.controls:
-            point = [overrides[0] for overrides in replay.axes(arm).values()]
+            point = [each[0] for each in (replay.axes(arm) | replay.ladders(arm)).values()]
+            point += TUNED if replay.ladders(arm) else ()
             job = compose_job([f"experiment={name}", *replay.overrides(arm), *point])
             assert matching_arm(job) == arm
             settings.add(job.description.setting(""))

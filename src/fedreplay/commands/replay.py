@@ -2,7 +2,7 @@
 
 import argparse
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,10 +24,12 @@ from fedreplay.analysis.study import Study
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.arms import changes_for_data
 from fedreplay.jobs.choices import key
+from fedreplay.jobs.climbing import climb
 from fedreplay.jobs.configuration import Replay
 from fedreplay.jobs.console import command, count, show
 from fedreplay.jobs.launching import composing
 from fedreplay.jobs.lists import JobList, Line, add_config_dir
+from fedreplay.jobs.tuning import ONE_SPLIT, TUNED
 
 
 def main() -> None:
@@ -87,6 +89,7 @@ def _check(paper: Paper, name: str, replay: Replay) -> None:
             raise FedreplayError(
                 f"arm {arm} of {name} sets data; give each dataset an experiment of its own"
             )
+        replay.ladders(arm)  # which refuses a faulty replay.tune
         if undeclared := set(replay.axes(arm)) - set(paper.axes):
             raise FedreplayError(
                 f"{name} sweeps {min(undeclared)}; add it to the axes of paper {paper.name}"
@@ -99,7 +102,8 @@ def _run(name: str, jobs: JobList, options: argparse.Namespace) -> dict[Line, st
     control_seeds = (options.control_seeds or options.seeds) if options.controls else 0
     seeds = dict.fromkeys(replay.arms, options.seeds)
     seeds |= dict.fromkeys(replay.controls, control_seeds)
-    lines = dict(_lines(replay, seeds, given))
+    cells = dict(_cells(replay, given))
+    lines = dict(_lines(cells, seeds))
     jobs.refuse_idle(list(lines))
     size = "1 run" if len(lines) == 1 else f"{len(lines)} runs"
     if seconds := replay.seconds * options.seeds + replay.control_seconds * control_seeds:
@@ -109,24 +113,50 @@ def _run(name: str, jobs: JobList, options: argparse.Namespace) -> dict[Line, st
     with composing():
         if changes := changes_for_data(jobs.base):
             print(f"On this data it takes {changes}.", flush=True)
+    if replay.tune:
+        lines = dict(_lines(_tuned(jobs, cells, given), seeds))
     timed = [line for line, arm in lines.items() if "timed=true" in replay.overrides(arm)]
     jobs.run([line for line in lines if line not in timed])
     jobs.run(timed, *([] if "timed" in given else ["timed=true"]))
     return lines
 
 
-def _lines(replay: Replay, seeds: dict[str, int], given: set[str]) -> Iterator[tuple[Line, str]]:
+def _cells(replay: Replay, given: set[str]) -> Iterator[tuple[Line, str]]:
+    """Each arm at each point of its grid, with the arm's name."""
+    for arm in replay.arms | replay.controls:
+        grid = [overrides for axis, overrides in replay.axes(arm).items() if axis not in given]
+        for cell in itertools.product([f"arm={arm}"], *grid):
+            if not replay.skips(cell):
+                yield cell, arm
+
+
+def _tuned(jobs: JobList, cells: dict[Line, str], given: set[str]) -> dict[Line, str]:
+    """The cells, each with the values that tuning chooses. One that the user gives is not tuned."""
+    replay = jobs.base.replay
+    own = [cell for cell, arm in cells.items() if arm in replay.arms]
+    ladders = replay.ladders(cells[own[0]])
+    if not (free := [name for name in ladders if name not in given]):
+        return cells
+    if "seed" in given:
+        raise FedreplayError("leave out seed=, since tuning has a seed of its own; give --seeds")
+    if not jobs.base.settings.train:
+        raise FedreplayError("tuning is by results on validation data, so it needs train=true")
+    print(f"First, trials choose each arm's {', '.join(free)} on validation data.", flush=True)
+    best = climb(jobs, own, [ladders[name] for name in free])
+    for cell, point in best.items():
+        print(" ", *cell, "->", *point, flush=True)
+    marks = TUNED if given.isdisjoint(ladders) else (ONE_SPLIT,)
+    return {(*c, *best[c], *marks) if c in best else c: arm for c, arm in cells.items()}
+
+
+def _lines(cells: Mapping[Line, str], seeds: dict[str, int]) -> Iterator[tuple[Line, str]]:
     """Each run, with its arm. Early seeds finish first, and cores work on different seeds, since
     the runs of one seed wait for the one that pre-trains their model."""
     cores = int(joblib.cpu_count())
     for first in range(0, max(seeds.values()), cores):
-        for arm, number in seeds.items():
-            axes = replay.axes(arm).items()
-            grid = [overrides for axis, overrides in axes if axis not in given]
-            some = [f"seed={seed}" for seed in range(first, min(first + cores, number))]
-            for line in itertools.product([f"arm={arm}"], *grid, some):
-                if not replay.skips(line):
-                    yield line, arm
+        for cell, arm in cells.items():
+            for seed in range(first, min(first + cores, seeds[arm])):
+                yield (*cell, f"seed={seed}"), arm
 
 
 def _duration(seconds: float) -> str:

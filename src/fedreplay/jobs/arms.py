@@ -7,16 +7,20 @@ from functools import cache
 from fedreplay.description import Description, decides, plain
 from fedreplay.jobs.choices import GROUPS, key
 from fedreplay.jobs.configuration import Job, compose_job, options
+from fedreplay.jobs.tuning import TUNED
 
 
 def matching_arm(job: Job) -> str | None:
     """The arm whose settings are exactly this job's, however the user spelt them."""
     ours, replay = job.description, job.replay
+    if job.settings.tuning:
+        return None
     base = [*_experiment(job), f"data={job.choices['data']}"]
     candidates = [
-        (name, [*replay.overrides(name), *point])
+        (name, [*replay.overrides(name), *point, *(TUNED if replay.ladders(name) else ())])
         for name in replay.arms | replay.controls
-        for point in itertools.product(*(_fitting(job, a) for a in replay.axes(name).values()))
+        for axes in [replay.axes(name) | replay.ladders(name)]
+        for point in itertools.product(*(_fitting(job, axis) for axis in axes.values()))
     ]
     # Composing takes as long as a short run, so it is spared where the overrides tell.
     for name, overrides in candidates:

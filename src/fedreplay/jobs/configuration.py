@@ -55,6 +55,7 @@ class Replay:
     controls: dict[str, str] = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)  # each key's values; keys may be nested
     skip: list[str] = field(default_factory=list)  # parts of the grid: arm=rr,rs edges=20
+    tune: dict[str, Any] = field(default_factory=dict)  # as the grid, but each arm takes its best
     seconds: float = 0  # one seed of the arms, on two cores
     control_seconds: float = 0
     job: str | None = None  # more overrides, so that a sweep can be any list of runs
@@ -78,6 +79,16 @@ class Replay:
             all(set(alternatives(sweep) or ()).intersection(line) for sweep in part.split())
             for part in self.skip
         )
+
+    def ladders(self, name: str) -> dict[str, list[str]]:
+        """The overrides among which tuning chooses for an arm, by their key. Controls have none."""
+        ladders = dict(_axes(self.tune)) if name in self.arms else {}
+        for axis, overrides in ladders.items():
+            if len(set(overrides or ())) < 3:
+                raise FedreplayError(f"replay.tune needs a list of three values or more for {axis}")
+            if axis in [*map(key, self._line(name)), *self.axes(name)]:
+                raise FedreplayError(f"arm {name} sets {axis}, which replay.tune chooses")
+        return ladders  # type: ignore[return-value]
 
     def _line(self, name: str) -> list[str]:
         return (self.arms | self.controls)[name].split()
@@ -132,7 +143,7 @@ class Job:
         shown = {name for name in self.description.params if decides(name)} | {*GROUPS, "profile"}
         shown |= {"share_per_round", "data.name", "partition.name"} - set(self.idle)
         if s.arm:
-            shown &= {"data", "profile", *self.replay.axes(s.arm)}
+            shown &= {"data", "profile", *self.replay.axes(s.arm), *self.replay.ladders(s.arm)}
         typed = {
             name: f"{name}={self.description.params.get(name, override.partition('=')[2])}"
             for override in self.overrides

@@ -1,6 +1,7 @@
 """Tuning that treats all methods alike: one budget, validation data, and fresh seeds after."""
 
 import itertools
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 FIRST_TUNING_SEED = 1000  # final runs count from 0
 # Were the data split by each seed, trials would train on the final runs' test images.
 ONE_SPLIT = "data.split_seed=0"
+TUNED = (ONE_SPLIT, "tuned=true")  # what an arm has beside the values that were chosen for it
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ def tune(jobs: JobList, tried: Mapping[Line, Sequence[Line]], seeds: int) -> dic
     jobs.run(everything)
     results = jobs.results()
     runs = jobs.runs_of(results, everything)
+    targets = results.runs.reindex(columns=["run", "stop_at"], fill_value="").set_index("run")
 
     winners = {}
     for method, points in tried.items():
@@ -81,14 +84,19 @@ def tune(jobs: JobList, tried: Mapping[Line, Sequence[Line]], seeds: int) -> dic
             if all(line in runs for line in lines(method, point))
         }
         if finished:
-            winners[method] = best_trial(finished)
+            target = targets.loc[runs[lines(method, next(iter(finished)))[0]], "stop_at"]
+            winners[method] = best_trial(finished, float(target) if target else None)
     if len(winners) == len(tried):
         del jobs.failures[failures:]
     return winners
 
 
-def best_trial(curves: Mapping[Line, Sequence["pd.DataFrame"]]) -> Trial:
-    """Where clients have models of their own, those models' validation results decide."""
+def best_trial(
+    curves: Mapping[Line, Sequence["pd.DataFrame"]], stop_at: float | None = None
+) -> Trial:
+    """Where clients have models of their own, those models' validation results decide. Of runs
+    that stop at a target, the first to get there wins, or if none does, the one that ends best."""
+    from fedreplay.analysis.crossing import rounds_to_reach
     from fedreplay.analysis.metrics import judged_by, metric_named
 
     found = []
@@ -102,6 +110,14 @@ def best_trial(curves: Mapping[Line, Sequence["pd.DataFrame"]]) -> Trial:
             f"{' '.join(other.point)} by {other.metric}, so neither can win; sweep them as "
             "methods, without --try"
         )
+    if stop_at is not None:
+        rounds = {
+            point: sum(rounds_to_reach(c, found[0].metric, stop_at) for c in seeds) / len(seeds)
+            for point, seeds in curves.items()
+        }
+        first = min(rounds, key=rounds.__getitem__)
+        if math.isfinite(rounds[first]):
+            return Trial(first, "rounds_to_target", rounds[first])
     direction = metric_named(found[0].metric).direction
     return max(found, key=lambda trial: direction * trial.value)
 

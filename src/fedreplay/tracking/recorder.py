@@ -96,7 +96,7 @@ class Recorder:
         settings, start = self._federation.settings, time.perf_counter()
         checkpoint = self._store.checkpoint(self.run_id)
         # `finish` sends all metrics, so it must not leave an older checkpoint to resume from.
-        outdated = round == settings.rounds and checkpoint.exists()
+        outdated = self._federation.is_over and checkpoint.exists()
         # Agents take long over a round, and their server must restart from the last one.
         if start >= self._next_save or outdated or settings.runtime == "agents":
             self._save()
