@@ -1,6 +1,7 @@
 """Dropout masks that depend on the client and the round, and not on the training path."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fedreplay.learning.attention import scaled_dot_product
 from fedreplay.randomness import generator
+
+# torch's own code, but for its first lines, which would hand the call to `KeyedDropout` again.
+_MULTI_HEAD = FunctionType(
+    F.multi_head_attention_forward.__code__,
+    vars(F) | {"has_torch_function": lambda _: False},
+    argdefs=F.multi_head_attention_forward.__defaults__,
+)
 
 
 class Masks:
@@ -49,6 +58,9 @@ class KeyedDropout(TorchFunctionMode):
         self.layers = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (opened := _opened(func, args, kwargs or {})) and not _may_be_repeated():
+            with self:
+                return opened(*args, **(kwargs or {}))
         shape = mask_shape(func, args[0], kwargs) if args else None
         if shape is None or _may_be_repeated():
             return func(*args, **(kwargs or {}))
@@ -57,6 +69,15 @@ class KeyedDropout(TorchFunctionMode):
         self.layers += 1
         mask = torch.from_numpy(kept).to(x.device, x.dtype, non_blocking=True) * (1 / (1 - p))
         return x.mul_(mask) if kwargs["inplace"] else x * mask
+
+
+def _opened(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
+    """For attention with dropout, a form in which that is a call of its own."""
+    if function is F.multi_head_attention_forward and args[10] and kwargs["training"]:
+        return _MULTI_HEAD
+    if function is F.scaled_dot_product_attention and (any(args[4:5]) or kwargs.get("dropout_p")):
+        return scaled_dot_product
+    return None
 
 
 def _may_be_repeated() -> bool:

@@ -13,8 +13,8 @@ from fedreplay.data.task import Task
 from fedreplay.learning.habits import Habits, side_effect
 from fedreplay.learning.local import freeze_norms
 from fedreplay.learning.stacked.lifting import UnliftableError
+from fedreplay.learning.stacked.recording import Recording, record, record_at
 from fedreplay.learning.stacked.stack import Stack, stack_of
-from fedreplay.learning.stacked.tracing import Trace, trace
 from fedreplay.models.probing import Mode, first_line
 from fedreplay.models.snapshot import Snapshot
 from fedreplay.randomness import watched_globals
@@ -81,17 +81,18 @@ class Guard:
         return model
 
     @cached_property
-    def _usual(self) -> tuple[nn.Module, Trace | None]:
+    def _usual(self) -> tuple[nn.Module, Recording | None]:
         """With frozen batch norm, which takes a batch of any size."""
         probe = self._copy()
         freeze_norms(probe)
-        return probe, trace(probe, self._task)
+        return probe, record(probe, self._task)
 
     def _differs_at(self, size: int) -> str | None:
         probe, usual = self._usual
         watch = Snapshot(probe, probe.state_dict(keep_vars=True).values())
         with watched_globals() as drawn:
-            same = trace(probe, self._task, size) == usual
+            sized = record_at(probe, self._task, size)
+        same = usual and sized and usual.holds_for(sized)
         effect = side_effect(drawn, watch.changes())
         watch.restore()
         if effect:

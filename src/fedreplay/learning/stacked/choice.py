@@ -65,7 +65,8 @@ class Chooser:
 
     def _may_pool(self, stack: Stack) -> bool:
         is_fedavg = self._setup.training.is_plain_sgd and not self._setup.hooks.on_client
-        return is_fedavg and not stack.mixes_samples and "pooled" in self._allowed
+        takes_any_batch = not (stack.mixes_samples or stack.has_calls)
+        return is_fedavg and takes_any_batch and "pooled" in self._allowed
 
 
 def _deal(participants: list[Participant], count: int, training: LocalTraining) -> Groups:

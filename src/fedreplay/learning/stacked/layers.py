@@ -113,6 +113,45 @@ class Norm:
 
 
 @dataclass(frozen=True)
+class GroupNorm:
+    groups: int
+    weight: str | None
+    bias: str | None
+    eps: float
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        weight, bias = _flat(step.get(self.weight)), _flat(step.get(self.bias))
+        normed = F.group_norm(grouped(x), self.groups * len(x), weight, bias, self.eps)
+        return ungrouped(normed, len(x))
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    shape: tuple[int, ...]
+    weight: str | None
+    bias: str | None
+    eps: float
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        rows = F.layer_norm(x.reshape(len(x), -1, *self.shape), self.shape, eps=self.eps)
+        if self.weight:
+            rows = rows * step.weights[self.weight].unsqueeze(1)
+        if self.bias:
+            rows = rows + step.weights[self.bias].unsqueeze(1)
+        return rows.view(x.shape)
+
+
+@dataclass(frozen=True)
+class Positionwise:
+    """A dense layer, on the features at each position of a sequence."""
+
+    dense: Layer
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        return self.dense(x.flatten(1, -2), step).view(*x.shape[:-1], -1)
+
+
+@dataclass(frozen=True)
 class Counter:
     """Batch norm's count of the batches that it has tracked."""
 
@@ -132,6 +171,16 @@ class Dropout:
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
         return x * step.masks[self.index].to(x.dtype)
+
+
+class InnerDropout(Dropout):
+    """On a tensor whose first axis is not one of samples.
+
+    `shape` counts a sample's values along the axes before that of the samples, and from it on.
+    """
+
+    def __call__(self, x: Tensor, step: Step) -> Tensor:
+        return x * step.masks[self.index].transpose(1, 2).reshape(x.shape).to(x.dtype)
 
 
 @dataclass(frozen=True)

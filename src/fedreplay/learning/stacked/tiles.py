@@ -13,7 +13,7 @@ from torch import Tensor
 from fedreplay.learning.client import Setup
 from fedreplay.learning.dropout import Masks
 from fedreplay.learning.local import Participant, batches
-from fedreplay.learning.stacked.layers import Dropout
+from fedreplay.learning.stacked.layers import Dropout, InnerDropout
 
 MASK_VALUES = 1 << 21  # drawn at a time
 POOLED_ALIGNMENT = 32  # few batch sizes make few CUDA graphs
@@ -76,5 +76,11 @@ class Tile:
         kept = np.zeros((*self.real[span].shape, *layer.shape), np.uint8)
         for masks, seat in zip(self._masks, self.seats, strict=True):
             real = self.real[span, *seat]
-            kept[:, *seat][real] = masks.kept(layer.index, (int(real.sum()), *layer.shape), layer.p)
+            drawn = masks.kept(layer.index, (int(real.sum()), *layer.shape), layer.p)
+            if isinstance(layer, InnerDropout):  # the plain loop draws in its tensor's order
+                before, after = layer.shape
+                steps = np.split(drawn, real.sum(axis=1).cumsum()[:-1])
+                parts = [own.reshape(before, len(own), after).swapaxes(0, 1) for own in steps]
+                drawn = np.concatenate(parts)
+            kept[:, *seat][real] = drawn
         return torch.from_numpy(kept)
