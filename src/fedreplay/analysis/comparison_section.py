@@ -7,7 +7,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from fedreplay.analysis import figure_files
 from fedreplay.analysis.comparison import Comparison, compare
+from fedreplay.analysis.figure_files import Save
 from fedreplay.analysis.groups import Names, default_metric, logged_by
 from fedreplay.analysis.metrics import measure_of
 from fedreplay.analysis.pages import figure_paragraphs
@@ -37,7 +39,9 @@ def own_comparisons(
     return [each for each in found if each.settings & labels]
 
 
-def comparison_section(comparisons: Sequence[Comparison], folder: Path) -> Iterator[str]:
+def comparison_section(
+    comparisons: Sequence[Comparison], folder: Path, save: Save = figure_files.save
+) -> Iterator[str]:
     """Paragraphs of Markdown. The tables and figures that they name are written to `folder`."""
     if comparisons:
         yield "## Comparisons"
@@ -49,10 +53,10 @@ def comparison_section(comparisons: Sequence[Comparison], folder: Path) -> Itera
         yield f"{markdown_text(f'{each.caption} {each.note}')} {links}"
         yield markdown(each.table)
         if each.curves:
-            yield from figure_paragraphs([(name, INTERVALS, each.figure())], folder)
+            yield from figure_paragraphs([(name, INTERVALS, each.figure())], folder, save)
     for title, name, figure in sweep_figures(comparisons):
         yield f"### {markdown_text(title)}"
-        yield from figure_paragraphs([(name, INTERVALS, figure)], folder)
+        yield from figure_paragraphs([(name, INTERVALS, figure)], folder, save)
 
 
 def sweep_figures(comparisons: Sequence[Comparison]) -> Iterator[tuple[str, str, Figure]]:

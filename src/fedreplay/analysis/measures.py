@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 PERCENT = (0.0, 100.0)  # what an accuracy can be
 Curves = dict[int, pd.DataFrame]  # each seed's metrics by round
@@ -31,13 +33,22 @@ def rounds_to(curve: pd.DataFrame, percent: float) -> float:
 
 def running_total(curve: pd.DataFrame, metric: str) -> pd.Series:
     """A logged value is the mean of the rounds since the one before."""
-    values = curve[metric].dropna()
-    return (values * values.index.to_series().diff().fillna(values.index[0])).cumsum()
+    rounds, sums = _sums(curve, metric)
+    return pd.Series(sums.cumsum(), index=rounds)
 
 
 def total(curve: pd.DataFrame, metric: str) -> float:
-    return float(running_total(curve, metric).iloc[-1])
+    return float(_sums(curve, metric)[1].sum())
 
 
 def per_round(curve: pd.DataFrame, metric: str) -> float:
-    return total(curve, metric) / float(curve[metric].dropna().index[-1])
+    rounds, sums = _sums(curve, metric)
+    return float(sums.sum() / rounds[-1])
+
+
+def _sums(curve: pd.DataFrame, metric: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The rounds that logged it, and for each its sum over the rounds since the one before."""
+    values = curve[metric].to_numpy(float)
+    logged = ~np.isnan(values)
+    rounds = curve.index.to_numpy()[logged]
+    return rounds, values[logged] * np.diff(rounds, prepend=0)

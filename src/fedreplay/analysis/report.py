@@ -10,6 +10,7 @@ from fedreplay.analysis.claims import NOT_JUDGED, claims_table
 from fedreplay.analysis.comparison import Comparison
 from fedreplay.analysis.comparison_section import comparison_section
 from fedreplay.analysis.exhibits import Block, Exhibit
+from fedreplay.analysis.figure_files import Save, saving_on_other_cores
 from fedreplay.analysis.pages import paragraphs, write_page
 from fedreplay.analysis.paper_page import missing_runs, paper_page
 from fedreplay.analysis.plots import report_style
@@ -31,8 +32,16 @@ def write_report(
     comparisons: Sequence[Comparison],
 ) -> None:
     """Comparisons get a page of their own if the report has papers too."""
-    results.write(folder)
     _remove_last_report(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with saving_on_other_cores() as save:
+        _write_pages(folder, replications, comparisons, save)
+        results.write(folder)
+
+
+def _write_pages(
+    folder: Path, replications: Sequence[Replication], comparisons: Sequence[Comparison], save: Save
+) -> None:
     claims = [each for replication in replications for each in replication.claims]
     write_csv(claims_table(claims), folder / "claims.csv")
     lines = ["# fedreplay report"]
@@ -44,15 +53,17 @@ def write_report(
     sources: dict[tuple[str, str], Sources] = {}
     for replication in replications:
         blocks = list(paper_page(replication)) if replication.studies_with_runs else []
-        lines += _paper(replication, blocks, folder)
+        lines += _paper(replication, blocks, folder, save)
         sources |= _sources(replication, blocks)
     if sources:
         write_csv(sources_table(sources), folder / "sources.csv")
     if replications and comparisons:
-        write_page(folder / "comparisons.md", [BACK, *comparison_section(comparisons, folder)])
+        write_page(
+            folder / "comparisons.md", [BACK, *comparison_section(comparisons, folder, save)]
+        )
         lines += ["## Comparisons", "Runs of no paper are [compared here](comparisons.md)."]
     else:
-        lines += comparison_section(comparisons, folder)
+        lines += comparison_section(comparisons, folder, save)
     if not (replications or comparisons):
         lines.append("There is nothing to report on: no run is a paper's, or fit to be compared.")
     write_page(folder / "report.md", lines)
@@ -67,12 +78,14 @@ def _sources(replication: Replication, blocks: Sequence[Block]) -> dict[tuple[st
     return sources
 
 
-def _paper(replication: Replication, blocks: Sequence[Block], folder: Path) -> Iterator[str]:
+def _paper(
+    replication: Replication, blocks: Sequence[Block], folder: Path, save: Save
+) -> Iterator[str]:
     """Its part of the summary. Its own page is written on the way."""
     paper, runs = replication.paper, replication.results.runs
     yield f"## {markdown_text(paper.title)}"
     if blocks:
-        write_page(folder / f"{paper.name}.md", [BACK, *paragraphs(blocks, folder)])
+        write_page(folder / f"{paper.name}.md", [BACK, *paragraphs(blocks, folder, save)])
         notes = dict.fromkeys(study.note for study in replication.studies_with_runs)
         yield markdown_text(" ".join([paper.about, *notes]))
         yield from summary(replication)

@@ -52,7 +52,9 @@ class Results:
             columns=list(dict.fromkeys([*NEEDED, *FACTS, *runs.columns])), fill_value=""
         ).fillna("")
         kept = {name: table[table["run"].isin(runs["run"])] for name, table in tables.items()}
-        return cls(runs.reset_index(drop=True), **kept)
+        # In one block. With a block for each of some 200 columns, taking rows is slow.
+        runs = pd.DataFrame(runs.to_numpy(object), columns=runs.columns, dtype=object)
+        return cls(runs, **kept)
 
     @classmethod
     def read(cls, folder: str | Path) -> "Results":
@@ -104,17 +106,26 @@ class Results:
 
     def curves_of(self, runs: pd.DataFrame) -> Curves:
         """Of those that finished, among runs of one setting."""
-        done = runs[runs["status"] == "FINISHED"]
-        return dict(zip(map(int, done["seed"]), map(self.curve, done["run"]), strict=True))
+        rows = zip(*(runs[name].tolist() for name in ("seed", "run", "status")), strict=True)
+        return {int(seed): self.curve(run) for seed, run, status in rows if status == "FINISHED"}
+
+    def counts(self, run: str, model: str) -> pd.DataFrame:
+        """One run's rows of `confusion`, for its best, final or client model."""
+        return self.confusion.iloc[self._confusion_rows[run, model]]
+
+    @cached_property
+    def _confusion_rows(self) -> dict[tuple[str, str], Sequence[int]]:
+        return self.confusion.groupby(["run", "model"]).indices  # type: ignore[no-any-return]
 
     @cached_property
     def _curves(self) -> dict[str, pd.DataFrame]:
         metrics = self.curves.drop(columns="run")
-        values, curves = metrics.to_numpy(float), {}
+        values, names, curves = metrics.to_numpy(float), metrics.columns.to_numpy(), {}
+        rounds = self.curves["round"].to_numpy(int)
         for run, rows in self.curves.groupby("run").indices.items():
             logged = ~np.isnan(values[rows]).all(axis=0)
-            curve = pd.DataFrame(values[rows][:, logged], columns=metrics.columns[logged])
-            curves[run] = curve.set_axis(curve["round"].astype(int))
+            index = pd.Index(rounds[rows], name="round")
+            curves[run] = pd.DataFrame(values[rows][:, logged], index, names[logged])
         return curves
 
 

@@ -233,10 +233,9 @@ class Study:
 
     def confusions(self, arm: str, model: str) -> dict[int, pd.DataFrame]:
         """Each seed's test counts, with a row for each true class."""
-        table, rows = self.results.confusion, self.rows(arm)
-        counts = table[table["model"] == model].groupby("run")
+        rows = self.rows(arm)
         return {
-            int(seed): matrix(counts.get_group(run))
+            int(seed): matrix(self.results.counts(run, model))
             for seed, run in zip(rows["seed"], rows["run"], strict=True)
         }
 
@@ -250,6 +249,11 @@ def _value(value: Value) -> Value:
 
 
 def matrix(counts: pd.DataFrame) -> pd.DataFrame:
-    classes = counts.loc[counts["true"] == counts["predicted"], "true"].tolist()
-    square = counts.pivot(index="true", columns="predicted", values="count")
-    return square.reindex(index=classes, columns=classes).fillna(0)
+    pairs = list(zip(counts["true"].tolist(), counts["predicted"].tolist(), strict=True))
+    cells = dict(zip(pairs, counts["count"].tolist(), strict=True))
+    classes = [true for true, predicted in pairs if true == predicted]
+    return pd.DataFrame(
+        [[cells.get((true, predicted), 0) for predicted in classes] for true in classes],
+        pd.Index(classes, name="true"),
+        pd.Index(classes, name="predicted"),
+    )
