@@ -16,10 +16,15 @@ eval_every: 250
 log_every: 50
 pictures: false
 replay:
-  seconds: 33000
+  seconds: 4300
   grid:
     edges: [10, 20, 30, 40, 50]
-    clients_per_edge: [50, 100, 150]
+    clients_per_edge: [50, 150]
+  # Without transfer the edges are independent, so 10 of them stand for 50.
+  skip:
+    - edges=20,30,40,50 clients_per_edge=50
+    - arm=tdrf,rr,rs edges=20,30,40,50
+    - arm=drft edges=20,30,40
   arms:
     tdrft: method=tdrft
     tdrf: method=tdrf

@@ -7,4 +7,3 @@ replay:
   seconds: 60
   grid:
     edges: [10]
-    clients_per_edge: [50, 150]

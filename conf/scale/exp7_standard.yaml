@@ -2,7 +2,4 @@
 scaled_down: true
 rounds: 20
 replay:
-  seconds: 250
-  grid:
-    edges: [10, 30]
-    clients_per_edge: [50, 150]
+  seconds: 200

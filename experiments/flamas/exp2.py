@@ -163,15 +163,13 @@ EXPERIMENT = Experiment(
             minus(FEDERATED.accuracy, CENTRALIZED.accuracy),
             Order(1.5),
             ASSUMED,
-            also=("exp1",),
         ),
         Claim(
             "FLaMAS passes 90% in fewer epochs than centralized training",
             "5 against 20",
             minus(CENTRALIZED.epochs_to_90, FEDERATED.epochs_to_90),
-            Order(),
+            Order(20 - 5),
             ASSUMED,
-            also=("exp1",),
         ),
         Claim(
             "more clients improve the result: 10 over 1, points",

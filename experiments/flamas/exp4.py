@@ -48,7 +48,6 @@ EXPERIMENT = Experiment(
             minus(LATE.last, LOCAL_EPOCHS[5].last),
             near(0),
             SCHEDULE,
-            also=("exp3",),
         ),
     ],
     figures={"flamas_figure_12": figure_12},

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fedreplay.analysis.claims import Band, Claim, Order, Unjudged, minus, near
+from fedreplay.analysis.claims import (
+    Band,
+    Claim,
+    Order,
+    Unjudged,
+    minus,
+    near,
+    percent_above,
+    relative,
+)
 from fedreplay.analysis.measures import best_accuracy, final_accuracy, rounds_to, total
 from fedreplay.analysis.statistics import estimate
 from fedreplay.analysis.study import MissingRunsError, Study
@@ -94,16 +103,14 @@ class Column:
                 f"{self.reported_variance} against {CENTRALIZED.reported_variance}",
                 minus(CENTRALIZED.variance, self.variance),
                 Order(),
-                also=("exp1",),
             ),
             Claim(
                 f"{prefix}takes {'fewer' if is_faster else 'more'} minutes "
-                "than centralized training",
+                "than centralized training, %",
                 f"{self.reported_minutes:g} against {CENTRALIZED.reported_minutes:g}",
-                minus(slower.minutes, faster.minutes),
-                Order(),
+                relative(slower.minutes, faster.minutes),
+                Order(percent_above(slower.reported_minutes, faster.reported_minutes)),
                 ONE_MACHINE,
-                also=("exp1",),
             ),
         ]
 

@@ -13,11 +13,8 @@ FINDINGS = [
     ),
     Finding(
         REPRODUCED,
-        [
-            *exp8.EXPERIMENT.claims_on("TDRF earns more reward than RS"),
-            *exp9.EXPERIMENT.claims_on("TDRF's rounds are shorter than RS's"),
-        ],
-        "With trust, the learned rule earns more reward than random picks, in shorter rounds.",
+        exp9.EXPERIMENT.claims_on("TDRF's rounds are shorter than RS's"),
+        "With trust, the learned rule's rounds are shorter than those of random picks.",
     ),
     Finding(
         NOT_REPRODUCED,
@@ -38,9 +35,17 @@ FINDINGS = [
         "Trust does not shorten rounds: it rules out some fast devices.",
     ),
     Finding(
+        NOT_REPRODUCED,
+        [
+            *exp8.EXPERIMENT.claims_on("RR earns more reward than RS"),
+            *exp9.EXPERIMENT.claims_on("RR's rounds are shorter than RS's"),
+        ],
+        "Picking in turn is no better than picking at random, in reward or in time.",
+    ),
+    Finding(
         UNDECIDED,
         exp5.EXPERIMENT.claims_on("TDRFT is more accurate than TDRF"),
-        "Whether transfer helps is among them.",
+        "It is still open whether transfer helps.",
     ),
 ]
 PAPER = Paper(

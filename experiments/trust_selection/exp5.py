@@ -161,7 +161,7 @@ def table_claims() -> list[Claim]:
                 f"{ahead.upper()} has a higher F1 than {behind.upper()}",
                 f"{gap:.3f}",
                 measure,
-                Order(),
+                Order(gap),
                 TRAINING,
             )
         )

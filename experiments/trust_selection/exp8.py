@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedreplay.analysis import plots
-from fedreplay.analysis.claims import Claim, Order, minus
+from fedreplay.analysis.claims import Claim, Order, percent_above, relative
 from fedreplay.analysis.measures import per_round
 from fedreplay.analysis.paper import Experiment
 from fedreplay.analysis.study import Study
@@ -53,10 +53,10 @@ def reward_claim(devices: int, ahead: str, behind: str) -> Claim:
     reported = dict(zip(WITHOUT_TRANSFER, REWARDS[devices], strict=True))
     rewards = (partial(reward, arm, clients_per_edge=devices) for arm in (ahead, behind))
     return Claim(
-        f"{ahead.upper()} earns more reward than {behind.upper()} at {devices} devices",
+        f"{ahead.upper()} earns more reward than {behind.upper()} at {devices} devices, %",
         f"{reported[ahead]} against {reported[behind]}",
-        minus(*rewards),
-        Order(),
+        relative(*rewards),
+        Order(percent_above(reported[ahead], reported[behind])),
         (MISBEHAVIOUR, REWARD),
         headline=devices in (50, 150),
     )
@@ -97,6 +97,7 @@ EXPERIMENT = Experiment(
     figures={"trust_figure_6": figure_6},
     controls={"exp8_controls": controls},
     about="One edge picks 10 of 50 to 150 devices, for 10,000 rounds. No images are trained. The "
-    "paper's rewards have no stated scale, so we judge only which method earns more.",
-    remark=lambda _: "The paper's rewards have no stated scale: only their order is judged.",
+    "paper's rewards have no stated scale, so we judge by how many percent one method earns "
+    "more than another.",
+    remark=lambda _: "The paper's rewards have no stated scale: only their ratios are judged.",
 )

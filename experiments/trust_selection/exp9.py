@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from fedreplay.analysis import plots
-from fedreplay.analysis.claims import Claim, NoGrowth, Order, minus
+from fedreplay.analysis.claims import (
+    Claim,
+    Measure,
+    NoGrowth,
+    Order,
+    minus,
+    percent_above,
+    relative,
+)
 from fedreplay.analysis.paper import Experiment
 from fedreplay.analysis.study import Study
 
@@ -27,19 +35,21 @@ def milliseconds(phase: str, arm: str, study: Study, **point: float) -> pd.Serie
     return 1000 * mean_of(f"{phase}_seconds", arm, study, **point)
 
 
-def growth(phase: str, arm: str, axis: str, study: Study) -> pd.Series:
-    """From the axis's first value to its last."""
-    values = study.axis(arm, axis)
-    first, last = (milliseconds(phase, arm, study, **{axis: values[end]}) for end in (0, -1))
-    return last - first
+def ends(phase: str, arm: str, axis: str) -> tuple[Measure, Measure]:
+    """The time at the axis's last value, and at its first."""
+
+    def at(end: int, study: Study) -> pd.Series:
+        return milliseconds(phase, arm, study, **{axis: study.axis(arm, axis)[end]})
+
+    return partial(at, -1), partial(at, 0)
 
 
 def round_claim(faster: str, slower: str) -> Claim:
     return Claim(
-        f"{faster.upper()}'s rounds are shorter than {slower.upper()}'s, simulated ms",
+        f"{faster.upper()}'s rounds are shorter than {slower.upper()}'s in simulated time, %",
         f"{MILLISECONDS[faster]} against {MILLISECONDS[slower]}",
-        minus(*(partial(milliseconds, "simulated", arm) for arm in (slower, faster))),
-        Order(),
+        relative(*(partial(milliseconds, "simulated", arm) for arm in (slower, faster))),
+        Order(percent_above(MILLISECONDS[slower], MILLISECONDS[faster])),
         CLOCK,
         headline=True,
     )
@@ -47,15 +57,12 @@ def round_claim(faster: str, slower: str) -> Claim:
 
 def phase_claim(phase: str, axis: str) -> Claim:
     grows = (phase == "transfer") == (axis == "edges")
-    text = f"{phase} time {'grows' if grows else 'does not grow'} with {AXES[axis]}, ms"
-    return Claim(
-        text,
-        "in words",
-        partial(growth, phase, "phases", axis),
-        Order() if grows else NoGrowth(),
-        WALL,
-        headline=grows,
-    )
+    times = ends(phase, "phases", axis)
+    if grows:
+        text = f"{phase} time grows with {AXES[axis]}, ms"
+        return Claim(text, "in words", minus(*times), Order(), WALL, headline=True)
+    text = f"{phase} time does not grow with {AXES[axis]}, %"
+    return Claim(text, "in words", relative(*times), NoGrowth(), WALL)
 
 
 def figure_3(study: Study) -> Figure:
@@ -95,9 +102,7 @@ def figure_7(study: Study) -> Figure:
     return figure
 
 
-with_devices = {
-    arm: partial(growth, "simulated", arm, "clients_per_edge") for arm in WITHOUT_TRANSFER
-}
+with_devices = {arm: minus(*ends("simulated", arm, "clients_per_edge")) for arm in WITHOUT_TRANSFER}
 EXPERIMENT = Experiment(
     "exp9",
     "execution time",
@@ -117,7 +122,7 @@ EXPERIMENT = Experiment(
             Claim(
                 f"{arm.upper()}'s time grows with edge servers, ms",
                 "in words",
-                partial(growth, "simulated", arm, "edges"),
+                minus(*ends("simulated", arm, "edges")),
                 Order(),
                 CLOCK,
             )
@@ -128,9 +133,9 @@ EXPERIMENT = Experiment(
     figures={"trust_figure_3": figure_3, "trust_figure_7": figure_7},
     about="Two kinds of time, as edges and devices grow in number: the simulated time of a round, "
     "and the measured time of its phases (scoring trust, selection, training, transfer). The "
-    "paper's times have no stated scale, so we judge only their order and trend. The gap of "
+    "paper's times have no stated scale, so we judge only their ratios and trends. The gap of "
     "a trend is from the fewest edges or devices to the most.",
     remark=lambda _: (
-        "The paper's times have no stated scale: only their order and trend are judged."
+        "The paper's times have no stated scale: only their ratios and trends are judged."
     ),
 )

@@ -1,4 +1,5 @@
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -6,17 +7,25 @@ import pytest
 from scipy import stats
 
 from fedreplay.analysis.catalogue import load_paper
-from fedreplay.analysis.claims import Claim, NoGrowth, Order, judge, near
-from fedreplay.analysis.measures import best_accuracy, per_round, rounds_to, running_total
+from fedreplay.analysis.claims import Claim, NoGrowth, Order, judge, near, percent_above, relative
+from fedreplay.analysis.measures import (
+    best_accuracy,
+    final_accuracy,
+    per_round,
+    rounds_to,
+    running_total,
+)
 from fedreplay.analysis.statistics import (
     estimate,
     f1_score,
     holm,
     precision_recall,
+    projected,
     two_sided_p,
     variance_ratio_then_t,
 )
 from fedreplay.analysis.study import MissingRunsError, Study
+from tests.analysis.made_up_papers import made_up
 
 FLAMAS = load_paper("flamas")
 WOBBLE = np.array([-0.2, -0.1, 0, 0.1, 0.2])  # its 95% interval is 0.196 either way
@@ -41,10 +50,12 @@ def test_an_estimate_of_differences_is_scipys_paired_test():
 
 @pytest.mark.parametrize(("scale", "welch"), [(1.9, False), (2.0, True)])
 def test_the_papers_procedure_turns_to_welch_at_a_ratio_of_four(scale, welch):
-    first, second = np.array([1.0, 2, 3]), scale * np.array([1.0, 2, 3])
+    first, second = np.array([1.0, 2, 3]), scale * np.array([1.0, 1, 2, 3, 3])
     test = variance_ratio_then_t(first, second)
     assert (test.ratio, test.welch) == (pytest.approx(scale**2), welch)
-    assert test.p == stats.ttest_ind(first, second, equal_var=not welch).pvalue
+    assert (test.t, test.p) == pytest.approx(
+        tuple(stats.ttest_ind(first, second, equal_var=not welch))
+    )
 
 
 def test_measures_of_a_curve():
@@ -58,7 +69,7 @@ def test_measures_of_a_curve():
     assert per_round(curve, "cost") == 2
 
 
-def verdicts(*cases, modified=False, **columns):
+def judged(*cases, modified=False, **columns):
     runs = pd.DataFrame(
         [
             {"dataset": "mnist", "dataset_note": "", "profile": "standard", "scaled_down": "false"}
@@ -66,7 +77,11 @@ def verdicts(*cases, modified=False, **columns):
         ]
     )
     claims = [Claim("", "", lambda _, v=values: pd.Series(v), rule) for values, rule in cases]
-    return [each.verdict for each in judge(claims, Study(None, FLAMAS, "exp1", runs, modified))]
+    return judge(claims, Study(None, FLAMAS, "exp1", runs, modified))
+
+
+def verdicts(*cases, **options):
+    return [each.verdict for each in judged(*cases, **options)]
 
 
 @pytest.mark.parametrize(
@@ -83,8 +98,11 @@ def verdicts(*cases, modified=False, **columns):
         (-1 + WOBBLE, Order(), "not reproduced"),
         (0.1 + WOBBLE, Order(), "undecided"),
         (0 * WOBBLE, Order(), "not reproduced"),
-        (1 + WOBBLE, NoGrowth(), "not reproduced"),
-        (WOBBLE, NoGrowth(), "undecided"),
+        (11 + WOBBLE, NoGrowth(), "not reproduced"),
+        (9.7 + WOBBLE, NoGrowth(), "reproduced"),
+        (-30 + 50 * WOBBLE, NoGrowth(), "reproduced"),
+        (0.1 + 50 * WOBBLE, NoGrowth(), "reproduced"),
+        (0.3 + 50 * WOBBLE, NoGrowth(), "undecided"),
         ([1, 1, 1, 1, math.inf], near(1), "undecided"),
     ],
 )
@@ -92,10 +110,69 @@ def test_the_rule(values, rule, verdict):
     assert verdicts((values, rule)) == [verdict]
 
 
+@pytest.mark.parametrize("scale", [0.001, 1000])
+@pytest.mark.parametrize(
+    ("ratios", "verdict"),
+    [
+        (1.30 + WOBBLE / 10, "reproduced"),
+        (1.19 + WOBBLE / 10, "reproduced"),  # up to 1.21
+        (1.17 + WOBBLE / 10, "not reproduced"),  # up to 1.19
+        (1.00 + WOBBLE / 10, "not reproduced"),
+        (1.05 + WOBBLE, "undecided"),
+    ],
+)
+def test_a_ratio_fails_under_half_as_far_from_one_as_the_papers(scale, ratios, verdict):
+    behind = scale * pd.Series([3.0, 1, 4, 1, 5])
+    gaps = relative(lambda _: ratios * behind, lambda _: behind)(None)
+    assert verdicts((gaps, Order(percent_above(70, 50)))) == [verdict]
+
+
+def test_the_higher_of_two_negative_rewards_is_ahead():
+    assert percent_above(-1, -2) == 50
+
+
+def test_a_projection_is_the_estimate_of_more_values_with_that_mean_and_deviation():
+    few, many = (stats.zscore(np.arange(count) ** 2, ddof=1) + 0.3 for count in (5, 40))
+    assert astuple(projected(estimate(few), 40)) == pytest.approx(astuple(estimate(many)))
+
+
+def test_an_undecided_claim_says_how_many_seeds_would_decide_it():
+    """With a deviation of 1, the interval of n seeds is t(n - 1) / sqrt(n) either way: 0.55 at 15,
+    0.47 at 20, 0.41 at 25, 0.23 at 70 and 0.198 at 100. At Holm's level for two, 0.54 at 20."""
+    unit = stats.zscore(WOBBLE, ddof=1)
+
+    def needed(*cases, **options):
+        return [each.reason.rpartition("; ")[2] for each in judged(*cases, **options)]
+
+    half = (0.5 + unit, Order())
+    assert needed(half) == needed((unit, Order(1))) == ["about 20 seeds would decide it"]
+    assert needed(half, (unit, Order())) == [
+        "about 25 seeds would decide it",
+        "over 1000 seeds would decide it",
+    ]
+    assert needed((95.8 + unit, near(95))) == ["about 100 seeds would decide it"]
+    assert needed(half, scaled_down="true") == ["about 20 seeds at full size would decide it"]
+
+
+@pytest.mark.parametrize(
+    ("small", "verdicts"),
+    [("exp1", ["not reproduced", "undecided"]), ("exp2", ["undecided", "not reproduced"])],
+)
+def test_a_claim_is_at_full_size_if_the_runs_that_it_uses_are(small, verdicts):
+    results = made_up(("exp1", "a", "mnist", 0.1, 0.8), ("exp2", "a", "mnist", 0.1, 0.8))
+    results.runs.loc[results.runs["experiment"] == small, "scaled_down"] = "true"
+    claims = [
+        Claim("", "", lambda s, name=name: s.other(name).by_seed("a", final_accuracy), near(95))
+        for name in ("exp2", "exp1")
+    ]
+    assert [each.verdict for each in judge(claims, Study.best(results, "exp2"))] == verdicts
+
+
 def test_orders_are_corrected_together():
     barely = (0.21 + WOBBLE, Order())
     assert verdicts(barely) == ["reproduced"]
     assert verdicts(barely, barely) == ["undecided"] * 2
+    assert verdicts(barely, ([], Order())) == ["undecided"] * 2
 
 
 def test_only_the_papers_own_runs_decide():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from fedreplay.analysis.claims import SIGNIFICANCE, Judgement
+from fedreplay.analysis.claims import FLAT, SIGNIFICANCE, Judgement
 from fedreplay.analysis.exhibits import (
     Block,
     Exhibit,
@@ -25,8 +25,11 @@ decide nothing.
 reproduced if it lies wholly outside. Otherwise it is undecided.
 - A claim that one thing exceeds another is judged by our *gap* between the two, seed by seed. It \
 is reproduced if the gap is significantly positive, and not reproduced if it is significantly \
-negative. A gap on the paper's own scale also fails if it is clearly under half the paper's. Where \
-the scales differ, the paper's two values are given, and only their order counts.
+negative. It also fails if it is clearly under half the paper's. For rewards and times, whose \
+scales differ, the gap is by how many percent the larger exceeds the smaller.
+- A time that the paper has as flat is reproduced if it clearly grows by less than {FLAT}%.
+- The seeds that would decide an undecided claim are worked out from our mean and spread so far. \
+They are a rough guide, and most so where the gap is near zero.
 - Holm p is the p-value of a gap's t-test, raised by Holm's method for the number of gaps in the \
 experiment. Below {SIGNIFICANCE} it is significant."""
 

@@ -5,10 +5,8 @@ applies. Whatever writes a report draws and saves inside `report_style()`.
 """
 
 import textwrap
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -20,9 +18,10 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
-from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
+from fedreplay.analysis.figure_files import save as save
 from fedreplay.analysis.measures import Curves, by_round, running_total
 from fedreplay.analysis.metrics import UNBOUNDED, Metric, metric_named
 from fedreplay.analysis.statistics import estimate, intervals
@@ -107,12 +106,31 @@ def band(
 ) -> Line2D:
     rows = intervals(table)
     (line,) = ax.plot(table.index, rows["mean"], markevery=max(1, len(rows) // 10), **look)
-    low, high = rows["low"].clip(*bounds), rows["high"].clip(*bounds)
+    low, high = _limits(rows, bounds)
     if shade and len(rows) == 1:  # a band needs two points
         ax.vlines(table.index, low, high, color=look["color"], alpha=0.5)
     elif shade:
         ax.fill_between(table.index, low, high, color=look["color"], alpha=shade, linewidth=0)
     return line
+
+
+def points(
+    ax: Axes, table: pd.DataFrame, look: dict[str, Any], shift: float, bounds: tuple[float, float]
+) -> Line2D:
+    """As `band`, with a bar at each row. A `shift` to the right, in points, keeps the bars of
+    several series apart."""
+    rows = intervals(table)
+    (line,) = ax.plot(rows.index, rows["mean"], **look)
+    low, high = _limits(rows, bounds)
+    bars = ax.vlines(rows.index, low, high, color=look["color"], alpha=0.5, linewidth=1)
+    moved = ax.transData + ScaledTranslation(shift / 72, 0, ax.figure.dpi_scale_trans)
+    line.set_transform(moved)
+    bars.set_transform(moved)
+    return line
+
+
+def _limits(rows: pd.DataFrame, bounds: tuple[float, float]) -> list[np.typing.NDArray[Any]]:
+    return [rows[end].to_numpy().clip(*bounds) for end in ("low", "high")]
 
 
 def name_axes(ax: Axes, x: str, y: str) -> None:
@@ -226,18 +244,3 @@ def footnote(figure: Figure, note: str, remarks: Iterable[str] = ()) -> Figure:
 
 def _font_size(share: float) -> float:
     return share * float(rcParams["font.size"])
-
-
-def save(figure: Figure, folder: Path, name: str, kinds: Sequence[str] = ("png", "pdf")) -> Path:
-    """Returns the first file."""
-    for text in figure.findobj(Text):
-        text.set_parse_math(False)
-    folder.mkdir(parents=True, exist_ok=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        for kind in kinds:
-            figure.savefig(
-                folder / f"{name}.{kind}",
-                metadata={"CreationDate": None} if kind == "pdf" else None,
-            )
-    return folder / f"{name}.{kinds[0]}"

@@ -1,8 +1,10 @@
 """A paper in a few lines: what held, what did not and why."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from statistics import median_low
 
 from fedreplay.analysis.claims import NOT_REPRODUCED, REPRODUCED, UNDECIDED, Judgement
 from fedreplay.analysis.paper import Finding
@@ -58,5 +60,11 @@ def _listed(judgements: Sequence[Judgement]) -> Iterator[str]:
 def _doubts(undecided: Sequence[Judgement]) -> str:
     causes = Counter(each.obstacle or "the evidence is too weak either way" for each in undecided)
     if len(causes) == 1:
-        return f"That is because {next(iter(causes))}."
-    return "For " + "; for ".join(f"{n}, {cause}" for cause, n in causes.most_common()) + "."
+        said = f"That is because {next(iter(causes))}."
+    else:
+        said = "For " + "; for ".join(f"{n}, {cause}" for cause, n in causes.most_common()) + "."
+    needed = [each.seeds_needed for each in undecided if each.seeds_needed and not each.obstacle]
+    if needed and math.isfinite(half := median_low(needed)):
+        which = "them" if len(causes) == 1 else "those with weak evidence"
+        return f"{said} About {half} seeds would decide at least half of {which}."
+    return said

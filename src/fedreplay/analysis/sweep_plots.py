@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import ScaledTranslation
 
 from fedreplay.analysis import plots
 from fedreplay.analysis.groups import (
@@ -37,7 +36,7 @@ from fedreplay.analysis.layout import (
     words,
 )
 from fedreplay.analysis.metrics import Metric
-from fedreplay.analysis.statistics import intervals
+from fedreplay.analysis.statistics import estimate
 
 PANELS_A_ROW, MOST_TICKS = 4, 8
 
@@ -170,18 +169,11 @@ def _line(
     ax: Axes, groups: Sequence[Group], key: str, metric: Metric, look: dict[str, Any], shift: float
 ) -> None:
     """`shift` is in points."""
-    scores = {
-        float(g.value(key)) if g.uses(key) else math.nan: metric.scores(g.curves) for g in groups
-    }
-    rows = intervals(pd.DataFrame(scores).T.sort_index())
-    low, high = rows["low"].clip(*metric.bounds), rows["high"].clip(*metric.bounds)
-    if np.isnan(rows.index[0]):
-        ax.axhline(rows["mean"].iloc[0], **look)
-        if low.notna().all():
-            ax.axhspan(low.iloc[0], high.iloc[0], color=look["color"], alpha=0.08, linewidth=0)
+    if scores := {float(g.value(key)): metric.scores(g.curves) for g in groups if g.uses(key)}:
+        plots.points(ax, pd.DataFrame(scores).T.sort_index(), look, shift, metric.bounds)
         return
-    (line,) = ax.plot(rows.index, rows["mean"], **look)
-    bars = ax.vlines(rows.index, low, high, color=look["color"], alpha=0.5, linewidth=1)
-    moved = ax.transData + ScaledTranslation(shift / 72, 0, ax.figure.dpi_scale_trans)
-    line.set_transform(moved)
-    bars.set_transform(moved)
+    level = estimate(metric.scores(groups[0].curves))
+    ax.axhline(level.mean, **look)
+    if level.count > 1:
+        low, high = np.clip([level.low, level.high], *metric.bounds)
+        ax.axhspan(low, high, color=look["color"], alpha=0.08, linewidth=0)
