@@ -105,7 +105,7 @@ class Comparison:
         if path == "compiled":
             return [update for _, update in train_compiled(self.stack, setup, cohort, everyone)]
         groups = [[each] for each in everyone] if path == "fused" else [everyone]
-        lockstep = Lockstep(setup, self.stack, self.evaluation)
+        lockstep = Lockstep(setup, self.stack, self.evaluation, real=self.setup.training)
         for _ in range(EAGER_CALLS + 1 if device.type == "cuda" else 1):  # until graphs replay
             updates = []
             for group in groups:

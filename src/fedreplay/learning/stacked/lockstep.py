@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedreplay.learning.client import Client, Setup
-from fedreplay.learning.local import Cohort, Update, arithmetic
+from fedreplay.learning.local import Cohort, LocalTraining, Update, arithmetic
 from fedreplay.learning.optimizer import first_moments, optimizer_step
 from fedreplay.learning.stacked.graphs import Graphs
 from fedreplay.learning.stacked.layers import Step, empty_stack
@@ -31,7 +31,14 @@ class Lanes:
 class Lockstep:
     """One worker's stacked weights. They stay in place between rounds, as CUDA graphs need."""
 
-    def __init__(self, setup: Setup, stack: Stack, evaluation: Stack | None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        stack: Stack,
+        evaluation: Stack | None,
+        real: LocalTraining | None = None,
+    ) -> None:
+        """Where `setup` is a check's stand-in, the `real` settings decide how steps are taken."""
         self._setup, self._stack, self._stacks = setup, stack, Stacks(stack, evaluation)
         self._has_own_loss = "loss" in setup.hooks.overridden
         self._adjusts = bool(setup.hooks.gradients_hook or setup.training.clip_norm)

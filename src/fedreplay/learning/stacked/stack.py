@@ -1,6 +1,9 @@
 """A model's stacked form: a graph that computes its scores for several clients at once."""
 
+import copy
 from collections import Counter
+from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +11,7 @@ from torch import Tensor, nn
 from fedreplay.data.task import Task
 from fedreplay.learning.stacked.dense import Linear
 from fedreplay.learning.stacked.fusion import fused
-from fedreplay.learning.stacked.layers import Dropout, Norm, Positionwise, Step
+from fedreplay.learning.stacked.layers import Dropout, Layer, Norm, Positionwise, Step
 from fedreplay.learning.stacked.nodes import Call, Chain, Node
 from fedreplay.learning.stacked.recording import INPUT, Recording, record
 from fedreplay.learning.stacked.tracing import trace
@@ -47,6 +50,20 @@ class Stack:
         """The scores, and what the last dense layer got."""
         features: list[Tensor] = []
         return self._run(x, step, features), features[-1].flatten(2)
+
+    @property
+    def tail(self) -> list[Layer]:
+        """The chain of layers that ends in the scores, if there is one."""
+        last = self._nodes[-1]
+        gives_scores = last.outputs == (self._output,)
+        return last.operation.layers if isinstance(last.operation, Chain) and gives_scores else []
+
+    def without_last(self, count: int) -> Self:
+        """It gives what the last `count` layers of the tail get."""
+        cut = copy.copy(self)
+        last = replace(self._nodes[-1], operation=Chain(self.tail[:-count]))
+        cut._nodes, cut.layers = [*self._nodes[:-1], last], self.layers[:-count]
+        return cut
 
     def _run(self, x: Tensor, step: Step, features: list[Tensor] | None) -> Tensor:
         values = {INPUT: x}
