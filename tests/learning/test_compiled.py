@@ -164,9 +164,11 @@ def test_a_wrong_loop_is_left(monkeypatch, caplog):
     right = dense_kernels.take_steps
 
     def without_momentum(*parts):
-        rate, pull, momentum = parts[-1]
-        right(*parts[:-1], (rate, pull, 0 * momentum))
+        _, velocity, *_ = parts[-2]
+        velocity[:] = 0
+        right(*parts)
 
+    monkeypatch.setattr(compiled, "CALL_WORK", 1)
     monkeypatch.setattr(dense_kernels, "take_steps", without_momentum)
     assert_as_plain(made(logistic), [9, 6], {"plain"}, momentum=0.5)
     assert "the compiled path differs" in caplog.text

@@ -4,29 +4,20 @@ It serves chains of dense layers, ReLU and dropout under SGD. A core trains one 
 whose weights stay in its cache.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
-from fedreplay.data.task import Task
 from fedreplay.learning.client import Client, Setup
 from fedreplay.learning.dropout import Masks
 from fedreplay.learning.local import Cohort, Participant, Update, batches
 from fedreplay.learning.stacked.affine import correction_of
-from fedreplay.learning.stacked.dense import ROW_BYTES, Linear
-from fedreplay.learning.stacked.layers import RELU, Dropout, Elementwise, Reshape
+from fedreplay.learning.stacked.dense_chain import DenseChain, links_of, may_train_chains, names_in
 from fedreplay.learning.stacked.stack import Stack
-from fedreplay.learning.weights import Weights, weights_of
+from fedreplay.learning.weights import weights_of
 from fedreplay.randomness import watched_globals
-
-Array = NDArray[Any]
-LOG_SOFTMAX = Elementwise(torch.log_softmax, (-1,))
 
 # Work is counted in products of a weight and a sample's value, in the forward pass.
 CALL_WORK = 2**30  # between two chances for Ctrl-C
@@ -35,23 +26,12 @@ THREADS_WORK = 2**24  # of a step, above which torch on idle cores beats the loo
 MASK_VALUES = 2**21  # drawn at a time
 
 
-@dataclass
-class _Link:
-    """A dense layer, or none for the inputs, with what follows it before the next."""
-
-    linear: Linear | None = None
-    relu: bool = False
-    dropouts: list[Dropout] = field(default_factory=list)
-
-
 class CompiledRule:
     """Which rounds take the compiled loop."""
 
     def __init__(self, model: nn.Module, stack: Stack, setup: Setup) -> None:
         self._setup, self._weights = setup, sum(p.numel() for p in model.parameters())
-        self._applies = (
-            _suits(model, setup) and bool(_links(stack, setup.task)) and _is_affine(model, setup)
-        )
+        self._applies = _suits(model, stack, setup) and _is_affine(model, setup)
 
     def groups(self, participants: list[Participant]) -> list[list[Participant]]:
         """What each call of `train_compiled` gets. None at all where another path is better."""
@@ -70,35 +50,16 @@ class CompiledRule:
         return groups
 
 
-def _suits(model: nn.Module, setup: Setup) -> bool:
-    training, task, inputs = setup.training, setup.task, setup.samples.inputs
+def _suits(model: nn.Module, stack: Stack, setup: Setup) -> bool:
+    inputs, names = setup.samples.inputs, names_in(links_of(stack.layers, setup))
     return (
-        setup.workers.device.type == "cpu"
-        and training.is_plain_sgd
-        and training.precision == "float32"
-        and not (training.augmentation or task.positions or "loss" in setup.hooks.overridden)
+        may_train_chains(setup, setup.training)
+        and set(names) == set(stack.trained)
+        and not setup.training.augmentation
         and inputs.dtype in (torch.uint8, torch.float32)
         and inputs.is_contiguous()
         and {p.dtype for p in model.parameters()} in ({torch.float32}, {torch.float64})
     )
-
-
-def _links(stack: Stack, task: Task) -> list[_Link]:
-    """None at all unless the model is such a chain, and uses and trains each parameter once."""
-    layers, links, names = stack.layers or [], [_Link()], []
-    if task.classes > 1 and layers[-1:] == [LOG_SOFTMAX]:
-        layers = layers[:-1]  # the loss does the same
-    for layer in layers:
-        if isinstance(layer, Linear):
-            links.append(_Link(layer))
-            names += [layer.weight, layer.bias] if layer.bias else [layer.weight]
-        elif layer is RELU:
-            links[-1].relu = True
-        elif isinstance(layer, Dropout) and len(layer.shape) == 1:
-            links[-1].dropouts.append(layer)
-        elif not isinstance(layer, Reshape):
-            return []
-    return links if names and sorted(names) == sorted(stack.trained) else []
 
 
 def _is_affine(model: nn.Module, setup: Setup) -> bool:
@@ -121,92 +82,34 @@ def train_compiled(
     """The updates have all weights, unpacked."""
     clients = [Client(setup, cohort, participant) for participant in group]
     batch_size = min(setup.training.batch_size, max(client.samples for client in clients))
-    chain = _Chain(_links(stack, setup.task), setup, clients[0].starting_weights(), batch_size)
-    return [(c, chain.train(c, p)) for c, p in zip(clients, group, strict=True)]
+    chain = DenseChain(
+        links_of(stack.layers, setup), setup, clients[0].starting_weights(), 1, batch_size
+    )
+    return [(c, _train(chain, setup, c, p)) for c, p in zip(clients, group, strict=True)]
 
 
-class _Chain:
-    """A model as the kernel takes it. A bias is the weight of one more input, which is always 1."""
-
-    def __init__(self, links: list[_Link], setup: Setup, like: Weights, batch_size: int) -> None:
-        self._links, self._setup, self._batch_size = links, setup, batch_size
-        self._linears = [link.linear for link in links if link.linear]
-        matrices = [like[linear.weight] for linear in self._linears]
-        self._dtype, lanes = matrices[0].numpy().dtype, ROW_BYTES // matrices[0].itemsize
-        self._widths = widths = [matrices[0].shape[1], *map(len, matrices)]
-        self._strides = strides = [width + lanes - width % lanes for width in widths]
-        self._ends = np.cumsum([0, *np.multiply(widths[1:], strides[:-1])]).tolist()
-        self._first_masks, self._mask_width = [], 0
-        for link, width in zip(links, widths, strict=True):
-            self._first_masks.append(self._mask_width if link.dropouts else -1)
-            self._mask_width += width if link.dropouts else 0
-        relus = [link.relu for link in links]
-        table = np.column_stack([widths, strides, relus, self._first_masks, [0, *self._ends[:-1]]])
-        activations, deltas = self._zeros(2, len(links), batch_size * max(strides))
-        for values, linear, width, stride in zip(activations, self._linears, widths, strides):  # noqa: B905
-            values[width::stride] = linear.bias is not None
-        self._parts = (table, setup.task.classes, activations, deltas)
-
-    def train(self, client: Client, participant: Participant) -> Update:
-        from fedreplay.learning.stacked.dense_kernels import take_steps  # Numba is slow to import
-
-        setup, training, samples = self._setup, self._setup.training, self._setup.samples
-        start, number = client.starting_weights(), self._dtype.type
-        correction, lr = correction_of(setup.hooks, client), client.lr
-        weights = self._packed(start)
-        velocity = self._zeros(len(weights)) if training.momentum else weights[:0]
-        shift = self._packed(correction.shift) * -lr if correction.shift else weights[:0]
-        pull = correction.pull + training.weight_decay
-        numbers = (number(-lr * correction.scale), number(-lr * pull), number(training.momentum))
-        inputs = samples.inputs.numpy().reshape(len(samples), -1)
-        data = (inputs, number(samples.mean), number(1 / samples.std))
-
-        schedule = batches(participant, client.round, training)
-        masks, met = Masks(training.seed, client.round, participant.client), []
-        length = min(CALL_WORK // len(weights), MASK_VALUES // max(1, self._mask_width))
-        length = math.ceil((length + 1) / self._batch_size)
-        for first in range(0, len(schedule), length):
-            setup.workers.check()
-            real = schedule[first : first + length] >= 0
-            rows = schedule[first : first + length][real].astype(np.intp, copy=False)
-            labels = torch.from_numpy(samples.labels.numpy()[rows])
-            labels = setup.task.flipped(labels, True) if participant.flips_labels else labels
-            targets, losses = labels.numpy().astype(number), np.empty(len(rows), number)
-            own = (real.sum(axis=1), rows, targets, self._masks(masks, len(rows)), losses)
-            take_steps(data, own, self._parts, (weights, velocity, shift), numbers)
-            met.append(losses)
-        trained = {name: torch.from_numpy(view.copy()) for name, view in self._views(weights)}
-        trained = {
-            name: trained[name] if name in trained else start[name].clone() for name in start
-        }
-        return client.update(trained, np.concatenate(met))
-
-    def _zeros(self, *shape: int) -> Array:
-        """Aligned for vectors, which NumPy's own are not."""
-        size = math.prod(shape)
-        spare = np.zeros(size + ROW_BYTES, self._dtype)
-        return spare[-spare.ctypes.data % ROW_BYTES // spare.itemsize :][:size].reshape(shape)
-
-    def _views(self, packed: Array) -> list[tuple[str, Array]]:
-        views = []
-        for index, linear in enumerate(self._linears):
-            values, width = packed[self._ends[index] : self._ends[index + 1]], self._widths[index]
-            matrix = values.reshape(-1, self._strides[index])
-            views.append((linear.weight, matrix[:, :width]))
-            if linear.bias:
-                views.append((linear.bias, matrix[:, width]))
-        return views
-
-    def _packed(self, tree: dict[str, Any]) -> Array:
-        packed = self._zeros(self._ends[-1])
-        for name, view in self._views(packed):
-            view[...] = np.asarray(tree.get(name, 0))
-        return packed
-
-    def _masks(self, masks: Masks, samples: int) -> Array:
-        factors = np.ones((samples, self._mask_width), self._dtype)
-        for link, first, width in zip(self._links, self._first_masks, self._widths, strict=True):
-            for dropout in link.dropouts:
-                kept = masks.kept(dropout.index, (samples, width), dropout.p)
-                factors[:, first : first + width] *= kept * self._dtype.type(1 / (1 - dropout.p))
-        return factors
+def _train(chain: DenseChain, setup: Setup, client: Client, participant: Participant) -> Update:
+    training, samples, start = setup.training, setup.samples, client.starting_weights()
+    chain.start(0, client, correction_of(setup.hooks, client))
+    data = (samples.inputs.numpy().reshape(len(samples), -1), samples.mean, samples.std)
+    schedule = batches(participant, client.round, training)
+    masks, losses = Masks(training.seed, client.round, participant.client), []
+    weights = sum(tensor.numel() for tensor in start.values())
+    mask_values = sum(dropout.shape[0] for dropout in chain.dropouts)
+    length = 1 + min(CALL_WORK // weights, MASK_VALUES // max(1, mask_values)) // schedule.shape[1]
+    for first in range(0, len(schedule), length):
+        setup.workers.check()
+        own = schedule[first : first + length]
+        rows, sizes = own[own >= 0].astype(np.intp), (own >= 0).sum(axis=1)
+        steps = np.column_stack([np.zeros_like(sizes), sizes.cumsum() - sizes, sizes])
+        targets = samples.labels.numpy()[rows]
+        if participant.flips_labels:
+            targets = setup.task.flipped(torch.from_numpy(targets), True).numpy()
+        factors = [
+            masks.kept(d.index, (len(rows), *d.shape), d.p) * chain.dtype.type(1 / (1 - d.p))
+            for d in chain.dropouts
+        ]
+        losses.append(chain.take_steps(data, steps, rows, targets, factors))
+    trained = chain.weights(0)
+    trained = {name: trained[name] if name in trained else start[name].clone() for name in start}
+    return client.update(trained, np.concatenate(losses))

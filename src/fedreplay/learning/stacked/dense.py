@@ -7,8 +7,6 @@ from torch import Tensor
 
 from fedreplay.learning.stacked.layers import Step
 
-ROW_BYTES = 64  # the kernels take rows of whole vectors, and none is longer
-
 
 @dataclass(frozen=True)
 class Linear:

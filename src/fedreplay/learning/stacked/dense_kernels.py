@@ -202,42 +202,53 @@ def _loss(y: Array, target: float, classes: int, factor: float, d_y: Array) -> A
 
 
 @helper
-def _descend(state: Any, x: Array, d_y: Array, pull: float, momentum: float) -> None:
-    """One layer's step. Its gradient is added where it is needed, and is never written out."""
-    weights, velocity, shift = state
-    moving, zero = velocity if len(velocity) else weights, weights.dtype.type(0)
-    if len(velocity):
-        for i in range(len(weights)):
-            drift = pull * weights[i] + (shift[i] if len(shift) else zero)
-            velocity[i] = momentum * velocity[i] + drift
-    elif pull or len(shift):
-        for i in range(len(weights)):
-            weights[i] += pull * weights[i] + (shift[i] if len(shift) else zero)
-    _add_product(moving.reshape(-1, x.shape[1]), d_y, (1, d_y.shape[1]), x)
-    for i in range(len(velocity)):
-        weights[i] += velocity[i]
+def _backward(state: Any, numbers: Array, x: Array, d_y: Array, d_x: Array) -> None:
+    """A layer's step, and its inputs' gradient unless `d_x` is empty, in one pass over it.
+
+    The weights' gradient is added where it is needed, and is never written out.
+    """
+    (lr, _, pull, momentum), width, zero = numbers, x.shape[1], x.dtype.type(0)
+    d_x.fill(0)
+    for output in range(0, len(state[0]) // width, TERMS):
+        start, end = output * width, (output + TERMS) * width
+        weights, velocity, shift = state[0][start:end], state[1][start:end], state[2][start:end]
+        factors, stride = d_y.reshape(-1)[output:], d_y.shape[1]
+        if len(d_x):
+            _add_product(d_x, factors, (stride, 1), weights.reshape(-1, width))
+        if len(velocity):
+            for i in range(len(weights)):
+                drift = pull * weights[i] + (shift[i] if len(shift) else zero)
+                velocity[i] = momentum * velocity[i] - lr * drift
+        elif pull or len(shift):
+            for i in range(len(weights)):
+                weights[i] -= lr * (pull * weights[i] + (shift[i] if len(shift) else zero))
+        moving = velocity if len(velocity) else weights
+        _add_product(moving.reshape(-1, width), factors, (1, stride), x)
+        for i in range(len(velocity)):
+            weights[i] += velocity[i]
 
 
 @kernel
-def take_steps(data: Any, batches: Any, chain: Any, state: Any, numbers: Any) -> None:
-    """SGD on these batches. It moves the weights and the velocity, and fills the losses.
+def take_steps(data: Any, steps: Array, samples: Any, chain: Any, state: Any, results: Any) -> None:
+    """SGD, in which the optimizer gets scale * gradient + pull * weights + shift.
 
-    A step adds to the weights, or to their velocity: `rate` times the gradient, `pull` times the
-    weights, and `shift`. The velocity and the shift may be empty.
+    `DenseChain` makes the arguments. A lane's velocity and shift, and `d_inputs`, may be empty.
+    The deltas and the velocity are kept times -lr, so that they can be added as they are.
     """
-    inputs, mean, scale = data
-    sizes, rows, targets, masks, losses = batches
+    inputs, mean, inverse_std = data
+    rows, targets, masks = samples
     table, classes, activations, deltas = chain
-    weights, velocity, shift = state
-    rate, pull, momentum = numbers
-    last, start = len(table) - 1, 0
-    for size in sizes:
-        own_masks = masks[start : start + size]
+    losses, d_inputs = results
+    last = len(table) - 1
+    for lane, start, size in steps:
+        weights, velocity, shift = state[0][lane], state[1][lane], state[2][lane]
+        numbers, own_masks = state[3][lane], masks[start : start + size]
+        lr, scale = numbers[0], numbers[1]
         y = _matrix(activations[0], 0, size, table[0, STRIDE])
         for sample in range(size):
             row, stored = y[sample], inputs[rows[start + sample]]
             for i in range(len(stored)):
-                row[i] = (row.dtype.type(stored[i]) - mean) * scale
+                row[i] = (row.dtype.type(stored[i]) - mean) * inverse_std
         _gate(y, y, table[0], own_masks)
         for index in range(1, last + 1):
             layer, x = table[index], y
@@ -245,22 +256,21 @@ def take_steps(data: Any, batches: Any, chain: Any, state: Any, numbers: Any) ->
             _multiply(y, x, _matrix(weights, layer[FIRST_WEIGHT], layer[WIDTH], x.shape[1]))
             _gate(y, y, layer, own_masks)
 
-        d_y = _matrix(deltas[last], 0, size, y.shape[1])
+        d_y, factor = _matrix(deltas[last], 0, size, y.shape[1]), -lr * scale / size
         for sample in range(size):
             outputs, target = y[sample, : table[last, WIDTH]], targets[start + sample]
-            losses[start + sample] = _loss(outputs, target, classes, rate / size, d_y[sample])
+            losses[start + sample] = _loss(outputs, target, classes, factor, d_y[sample])
 
         for index in range(last, 0, -1):
             layer, stride = table[index], table[index - 1, STRIDE]
             x = _matrix(activations[index - 1], 0, size, stride)
-            d_x = _matrix(deltas[index - 1], 0, size, stride)
+            d_x = _matrix(deltas[index - 1], 0, size if index > 1 or d_inputs.size else 0, stride)
             first, end = layer[FIRST_WEIGHT], layer[FIRST_WEIGHT] + layer[WIDTH] * stride
             _gate(d_y, y, layer, own_masks)
-            if index > 1:
-                d_x.fill(0)
-                weight = _matrix(weights, first, layer[WIDTH], stride)
-                _add_product(d_x, d_y, (d_y.shape[1], 1), weight)
             own = (weights[first:end], velocity[first:end], shift[first:end])
-            _descend(own, x, d_y, pull, momentum)
+            _backward(own, numbers, x, d_y, d_x)
             y, d_y = x, d_x
-        start += size
+        for sample in range(len(d_y) if lr else 0):
+            row, delta = d_inputs[start + sample], d_y[sample]
+            for i in range(len(row)):
+                row[i] = delta[i] / -lr

@@ -11,7 +11,10 @@ from torch import Tensor
 from fedreplay.learning.client import Client, Setup
 from fedreplay.learning.local import Cohort, LocalTraining, Update, arithmetic
 from fedreplay.learning.optimizer import first_moments, optimizer_step
+from fedreplay.learning.stacked.affine import correction_of
+from fedreplay.learning.stacked.dense_chain import may_train_chains
 from fedreplay.learning.stacked.graphs import Graphs
+from fedreplay.learning.stacked.head import Head, gradients_of, split_of
 from fedreplay.learning.stacked.layers import Step, empty_stack
 from fedreplay.learning.stacked.lifting import Lifted, Stacks
 from fedreplay.learning.stacked.stack import Stack
@@ -42,15 +45,21 @@ class Lockstep:
         self._setup, self._stack, self._stacks = setup, stack, Stacks(stack, evaluation)
         self._has_own_loss = "loss" in setup.hooks.overridden
         self._adjusts = bool(setup.hooks.gradients_hook or setup.training.clip_norm)
+        self._may_split = may_train_chains(setup, real or setup.training)
         self._capacity, self._lr = 0, 0.0
+        self._weights: Weights = {}
         self._graphs: Graphs | None = None
 
     def train(self, tile: Tile, cohort: Cohort, clients: Sequence[Client]) -> list[Update]:
         """`clients` are the tile's, in its order. The updates have all weights, unpacked."""
         setup = self._setup
-        self._start(tile.lanes, cohort, clients)
-        like = self._weights[self._stack.trained[0]]
-        lifts = self._has_own_loss or self._adjusts
+        by_lane = {lane: client for (lane, _), client in zip(tile.seats, clients, strict=True)}
+        leaders = [by_lane[lane] for lane in range(tile.lanes)]
+        starts = [client.starting_weights() for client in leaders]
+        self._head = self._new_head(leaders, tile.rows.shape[2])
+        self._start(starts, cohort.lr)
+        like = starts[0][self._stack.trained[0]]
+        lifts = (self._has_own_loss or self._adjusts) and not self._head
         self._lifted = Lifted(setup, cohort, clients, like) if lifts else None
         losses = like.new_zeros(tile.rows.shape)
         steps = tile.steps(self._stack.dropouts, like)
@@ -68,12 +77,8 @@ class Lockstep:
         if self._lifted:
             self._lifted.check_unchanged()
             self._lifted = None
-        layout = torch.contiguous_format
-        copies = [
-            t[: tile.lanes].clone(memory_format=layout).unbind() for t in self._weights.values()
-        ]
-        trained = [dict(zip(self._weights, ts, strict=True)) for ts in zip(*copies, strict=True)]
-        met = losses.cpu().numpy()
+        trained, met = self._trained(starts), losses.cpu().numpy()
+        self._head = None
         return [
             client.update(trained[seat[0]], met[:, *seat][tile.real[:, *seat]])
             for client, seat in zip(clients, tile.seats, strict=True)
@@ -88,20 +93,43 @@ class Lockstep:
                 yield slice(start, stop)
             start = stop
 
-    def _start(self, count: int, cohort: Cohort, clients: Sequence[Client]) -> None:
-        if count > self._capacity:
-            self._allocate(count, clients[0].starting_weights())
-        if cohort.lr != self._lr:
-            self._lr, self._graphs = cohort.lr, self._new_graphs()
-        lanes = self._lanes(slice(0, count))
+    def _new_head(self, clients: Sequence[Client], width: int) -> Head | None:
+        setup, like = self._setup, clients[0].starting_weights()
+        split = split_of(self._stack, setup, like) if self._may_split else None
+        if split is None:
+            return None
+        try:
+            corrections = [correction_of(setup.hooks, client) for client in clients]
+        except Exception:  # noqa: BLE001 (a hook that is not affine is lifted)
+            return None
+        return Head(split, setup, clients, corrections, width)
+
+    def _start(self, starts: Sequence[Weights], lr: float) -> None:
+        in_head = self._head.names if self._head else ()
+        own = {name: tensor for name, tensor in starts[0].items() if name not in in_head}
+        if len(starts) > self._capacity or own.keys() != self._weights.keys():
+            self._allocate(len(starts), own)
+        if lr != self._lr:
+            self._lr, self._graphs = lr, self._new_graphs()
+        lanes = self._lanes(slice(0, len(starts)))
         with torch.no_grad():
-            if targets := [lanes.weights[name] for name in cohort.weights]:
-                pairs = zip(cohort.weights.values(), targets, strict=True)
-                torch._foreach_copy_(targets, [shared.expand_as(own) for shared, own in pairs])
-            for name in self._setup.hooks.first_personal:
-                lanes.weights[name].copy_(torch.stack([c.personal[name] for c in clients]))
-            if moments := [moment for own in lanes.moments.values() for moment in own]:
+            for name, tensor in lanes.weights.items():
+                sources = [start[name] for start in starts]
+                is_shared = all(source is own[name] for source in sources)
+                tensor.copy_(own[name] if is_shared else torch.stack(sources))
+            if moments := [moment for each in lanes.moments.values() for moment in each]:
                 torch._foreach_zero_(moments)
+
+    def _trained(self, starts: Sequence[Weights]) -> list[Weights]:
+        layout, count = torch.contiguous_format, len(starts)
+        copies = {
+            n: t[:count].clone(memory_format=layout).unbind() for n, t in self._weights.items()
+        }
+        heads = [self._head.chain.weights(lane) if self._head else {} for lane in range(count)]
+        return [
+            {name: head[name] if name in head else copies[name][lane] for name in starts[0]}
+            for lane, head in enumerate(heads)
+        ]
 
     def _new_graphs(self) -> Graphs | None:
         """A graph keeps the numbers that it was captured with: the rate, Adam's count, a hook's."""
@@ -115,6 +143,7 @@ class Lockstep:
         self._moments = {
             name: first_moments(self._weights[name], self._setup.training)
             for name in self._stack.trained
+            if name in weights
         }
         self._views: dict[tuple[int, int], Lanes] = {}
         self._graphs = self._new_graphs()
@@ -123,7 +152,7 @@ class Lockstep:
         key = (lanes.start, lanes.stop)
         if key not in self._views:
             weights = {name: tensor[lanes].detach() for name, tensor in self._weights.items()}
-            parameters = {name: weights[name].requires_grad_() for name in self._stack.trained}
+            parameters = {name: weights[name].requires_grad_() for name in self._moments}
             moments = {name: [m[lanes] for m in own] for name, own in self._moments.items()}
             self._views[key] = Lanes(weights, parameters, moments)
         return self._views[key]
@@ -139,22 +168,29 @@ class Lockstep:
         shares: Tensor,
         *masks: Tensor,
     ) -> Tensor:
-        own, training, lifted = self._lanes(lanes), self._setup.training, self._lifted
+        own, training = self._lanes(lanes), self._setup.training
         x = self._setup.inputs(rows.flatten(), shares.dtype, draws)
         x = torch.unflatten(x, 0, rows.shape)
         step = Step(own.weights, masks, shares > 0 if ragged else None)
+        differentiate = self._head.step if self._head else self._differentiate
+        losses, gradients = differentiate(lanes, x, labels, shares, step, own.parameters)
+        counts = dict.fromkeys(gradients, steps_taken)
+        optimizer_step(own.parameters, gradients, own.moments, counts, self._lr, training)
+        return losses.view(rows.shape)
+
+    def _differentiate(
+        self, lanes: slice, x: Tensor, labels: Tensor, shares: Tensor, step: Step, parameters: Tree
+    ) -> tuple[Tensor, Tree]:
+        """The losses, and what the optimizer gets."""
+        lifted = self._lifted
         if lifted and self._has_own_loss:
             losses = lifted.losses(lanes, x, labels, step, self._stacks).flatten().to(shares.dtype)
         else:
-            with arithmetic(training.precision, x.device):
+            with arithmetic(self._setup.training.precision, x.device):
                 scores = self._stack(x, step)
             outputs = scores.flatten(0, 1).to(shares.dtype)
             losses = self._setup.task.losses(outputs, labels.flatten(0, 1))
-        total = losses.dot(shares.flatten())
-        found = torch.autograd.grad(total, list(own.parameters.values()), allow_unused=True)
-        gradients = {n: g for n, g in zip(own.parameters, found, strict=True) if g is not None}
+        gradients = gradients_of(losses, parameters, shares.flatten())
         if lifted and self._adjusts:
-            gradients = lifted.gradients(lanes, own.parameters, gradients)
-        counts = dict.fromkeys(gradients, steps_taken)
-        optimizer_step(own.parameters, gradients, own.moments, counts, self._lr, training)
-        return losses.detach().view(rows.shape)
+            gradients = lifted.gradients(lanes, parameters, gradients)
+        return losses.detach(), gradients
