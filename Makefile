@@ -5,8 +5,9 @@ RESULTS ?= results
 BIN := .venv/bin
 READY := .venv/ready
 PAPERS := $(patsubst experiments/%/__init__.py,%,$(wildcard experiments/*/__init__.py))
-EXPERIMENTS := $(filter-out leaderboard,$(basename $(notdir $(wildcard conf/experiment/*.yaml)))) $(PAPERS)
+EXPERIMENTS := $(filter-out leaderboard algorithm_leaderboard,$(basename $(notdir $(wildcard conf/experiment/*.yaml)))) $(PAPERS)
 SETTINGS = $(if $(PROFILE),profile=$(PROFILE)) $(if $(filter results_dir=%,$(ARGS)),,"results_dir=$(RESULTS)") $(ARGS)
+FULL_SIZE = $(if $(PROFILE),,profile=paper) $(SETTINGS)
 REPLAY = $(BIN)/fedreplay-replay
 UV := uv==0.14.0
 # uv compiles nothing, so Python must keep what it compiles, or every command starts slowly.
@@ -31,9 +32,9 @@ help:
 	@echo "make exp1 .. exp9 one experiment; takes SEEDS=5 PROFILE=quick CONTROLS=1 DATA=mnist5k ARGS='lr=0.01'"
 	@echo "make PAPER        all experiments of a paper, likewise: $(PAPERS)"
 	@echo "make report       verdicts, tables and figures of your runs, in results/report"
-	@echo "make notebooks    both notebooks, executed into results/notebooks"
+	@echo "make notebooks    each paper's notebook, executed into results/notebooks"
 	@echo "make ui           MLflow's pages, on a free port"
-	@echo "make leaderboard  all selectors under four conditions; SELECTOR=my_file.Mine adds yours"
+	@echo "make leaderboard  all selectors, tuned alike; BOARD=algorithms for those. SELECTOR= or ALGORITHM=my_file.Mine adds yours"
 	@echo "make bench        speed beside Flower and pfl, in an environment of their own"
 	@echo "make test         linter, type checker, import contracts and tests"
 	@echo "make reference    every run behind results/reference, and that folder (hours)"
@@ -57,6 +58,7 @@ $(EXPERIMENTS): $(READY)
 
 leaderboard: $(READY)
 	@$(BIN)/fedreplay-leaderboard $(if $(SELECTOR),--selector '$(SELECTOR)') $(if $(DATA),--data $(DATA)) \
+		$(if $(BOARD),--board $(BOARD)) $(if $(ALGORITHM),--algorithm '$(ALGORITHM)') \
 		$(if $(filter-out file,$(origin SEEDS)),--seeds $(SEEDS)) $(SETTINGS)
 
 report: $(READY)
@@ -95,13 +97,20 @@ bench: $(READY) .venv-peers/ready
 	@$(BIN)/python -m benchmarks.compare --peers .venv-peers/bin/python $(ARGS)
 
 # FROM names folders that hold the runs already, such as a cluster's, in place of making them here.
-reference: $(READY) $(if $(FROM),,reference-runs)
-	@$(BIN)/fedreplay-report $(or $(FROM),"$(RESULTS)") --out results/reference
+# REPLACE names the experiments or papers to take from there; all else stays as it is.
+reference: $(READY) $(if $(FROM)$(REPLACE),,reference-runs)
+	@$(BIN)/fedreplay-report $(if $(REPLACE),results/reference) $(or $(FROM),"$(RESULTS)") \
+		--out results/reference $(if $(REPLACE),--replace $(REPLACE))
 
 reference-runs: $(READY)
-	for e in exp1 exp2 exp3 exp4 exp5; do $(REPLAY) $$e --seeds 10 --controls --control-seeds 5 $(SETTINGS) || exit; done
-	for e in exp6 exp7 exp8 exp9; do $(REPLAY) $$e --seeds 5 --controls $(SETTINGS) || exit; done
-	$(BIN)/fedreplay-leaderboard $(SETTINGS)
+	for e in exp1 exp2 exp3 exp4; do $(REPLAY) $$e --seeds 10 --controls --control-seeds 5 $(SETTINGS) || exit; done
+	$(REPLAY) exp5 --seeds 10 --controls $(FULL_SIZE)
+	$(REPLAY) exp6 --seeds 10 $(FULL_SIZE)
+	$(REPLAY) exp7 --seeds 5 $(FULL_SIZE)
+	$(REPLAY) exp8 --seeds 20 --controls $(FULL_SIZE)
+	$(REPLAY) exp9 --seeds 5 $(SETTINGS)
+	$(REPLAY) flamby --seeds 20 --controls $(SETTINGS)
+	for b in selectors algorithms; do $(BIN)/fedreplay-leaderboard --board $$b $(SETTINGS) || exit; done
 
 # Writes the versions that are in .venv now.
 lock:
