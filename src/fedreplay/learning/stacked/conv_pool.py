@@ -1,27 +1,38 @@
-"""The CPU layer that stands in for a convolution, 2x2 max pooling and ReLU, in any model."""
+"""The CPU layer that stands in for a convolution with its max pooling and ReLU, in any model."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedreplay.learning.stacked import kernels
+from fedreplay.learning.stacked import kernels, winograd
+from fedreplay.learning.stacked.arrays import channels_first, channels_last, empty
 from fedreplay.learning.stacked.conv import Conv
 from fedreplay.learning.stacked.layers import Step
+
+# Winograd's method transforms every filter in every step, which smaller images do not repay. The
+# batch's size has no say, so that the guard's small batches take the same kernels as the run.
+FEWEST_PIXELS = 16
 
 
 @dataclass(frozen=True)
 class ConvPool:
     conv: Conv
+    window: int  # the side of a pooling window: 2, or 1 for no pooling
     relu: bool
+    is_wide: bool  # enough for Winograd's method
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
+        method = winograd if self.is_wide and x.shape[3] * x.shape[4] >= FEWEST_PIXELS else kernels
+        if method is kernels and self.window == 1:
+            x = self.conv(x, step)
+            return x.relu() if self.relu else x
         weight, bias = self.conv.kernel(step)
-        floor = 0.0 if self.relu else -np.inf
-        return _Kernels.apply(x.to(weight.dtype), weight, bias, self.conv.padding[0], floor)  # type: ignore[no-any-return]
+        options = (method, self.conv.padding[0], self.window, self.relu)
+        return _Kernels.apply(x.to(weight.dtype), weight, bias, *options)  # type: ignore[no-any-return]
 
 
 class _Kernels(torch.autograd.Function):
@@ -29,34 +40,35 @@ class _Kernels(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, pad: int, floor: float
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        method: ModuleType,
+        pad: int,
+        window: int,
+        relu: bool,
     ) -> Tensor:
-        images, kernel = _channels_last(x), np.ascontiguousarray(weight.numpy())
-        sides = [(images.shape[2 + i] + 2 * pad - kernel.shape[3 + i] + 1) // 2 for i in (0, 1)]
-        out = np.empty((*images.shape[:2], *sides, kernel.shape[1]), images.dtype)
-        winners = np.empty(out.shape, np.uint8)
-        kernels.forward(
-            images, kernel, np.ascontiguousarray(bias.numpy()), pad, floor, out, winners
+        images, kernel = channels_last(x), np.ascontiguousarray(weight.numpy())
+        sides = [images.shape[2 + i] + 2 * pad - kernel.shape[3 + i] + 1 for i in (0, 1)]
+        shape = (*images.shape[:2], sides[0] // window, sides[1] // window, kernel.shape[1])
+        out, winners = empty(shape, images.dtype), np.empty(shape, np.uint8)
+        ctx.method, ctx.arrays = (
+            method,
+            (images, kernel, pad, window, winners),
         )
-        ctx.arrays = (images, kernel, pad, winners)
-        return _channels_first(out)
+        shift, floor = np.ascontiguousarray(bias.numpy()), 0.0 if relu else -np.inf
+        ctx.method.forward(*ctx.arrays, shift, floor, out)
+        return channels_first(out)
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> Any:
         images, kernel, *_ = ctx.arrays
-        d_images = np.empty_like(images if ctx.needs_input_grad[0] else images[:0])
+        d_images = empty((images if ctx.needs_input_grad[0] else images[:0]).shape, images.dtype)
         d_kernel, d_bias = np.empty_like(kernel), np.empty(kernel.shape[:2], kernel.dtype)
-        kernels.backward(*ctx.arrays, _channels_last(d_out), d_images, d_kernel, d_bias)
-        d_x = _channels_first(d_images) if ctx.needs_input_grad[0] else None
-        return d_x, torch.from_numpy(d_kernel), torch.from_numpy(d_bias), None, None
-
-
-def _channels_last(x: Tensor) -> kernels.Array:
-    return np.ascontiguousarray(x.numpy().transpose(0, 1, 3, 4, 2))
-
-
-def _channels_first(array: kernels.Array) -> Tensor:
-    return torch.from_numpy(array.transpose(0, 1, 4, 2, 3))
+        ctx.method.backward(*ctx.arrays, channels_last(d_out), d_images, d_kernel, d_bias)
+        d_x = channels_first(d_images) if ctx.needs_input_grad[0] else None
+        return d_x, torch.from_numpy(d_kernel), torch.from_numpy(d_bias), *[None] * 4
 
 
 def compile_kernels() -> None:
@@ -64,6 +76,8 @@ def compile_kernels() -> None:
 
     Without autograd's engine, which on a machine with a GPU would forbid a later fork.
     """
-    context, weight = SimpleNamespace(needs_input_grad=[True]), torch.zeros(1, 1, 1, 1, 1)
-    out = _Kernels.forward(context, torch.zeros(1, 1, 1, 2, 2), weight, torch.zeros(1, 1), 0, 0.0)
-    _Kernels.backward(context, out)
+    context = SimpleNamespace(needs_input_grad=[True])
+    tensors = (torch.zeros(1, 1, 16, 4, 4), torch.zeros(1, 16, 16, 3, 3), torch.zeros(1, 16))
+    for method in (kernels, winograd):
+        out = _Kernels.forward(context, *tensors, method, pad=0, window=2, relu=True)
+        _Kernels.backward(context, out)

@@ -11,21 +11,22 @@ from fedreplay.learning.stacked.nodes import Chain, Node
 
 # The most weights for which our kernels beat torch's, which use bfloat16 where ours do not.
 FUSED_WEIGHTS = {"float32": 300_000, "bfloat16": 8_000}
+# Beyond this many filters, transforming them costs a small batch more than Winograd's method saves.
+WINOGRAD_FILTERS = {"float32": 256 * 256, "bfloat16": 0}
 
 
 def fused(
     graph: list[Node], probe: nn.Module, device: torch.device, precision: str
 ) -> tuple[list[Node], bool]:
     """The faster graph, and whether it has kernels of ours."""
-    sizes = {name: tensor.numel() for name, tensor in probe.state_dict().items()}
-    small_weights = {name for name in sizes if sizes[name] <= FUSED_WEIGHTS[precision]}
+    shapes = {name: tensor.shape for name, tensor in probe.state_dict().items()}
     nodes, has_kernels = [], False
     for node in graph:
         operation = node.operation
         if isinstance(operation, Chain):
             layers = folded = _fold_norms(operation.layers)
             if device.type == "cpu":
-                layers = _fuse_pools(layers, small_weights)
+                layers = _fuse_convolutions(layers, shapes, precision)
             operation, has_kernels = Chain(layers), has_kernels or layers is not folded
         nodes.append(replace(node, operation=operation))
     return nodes, has_kernels
@@ -47,27 +48,41 @@ def _fold_norms(layers: list[Layer]) -> list[Layer]:
     return folded
 
 
-def _fuse_pools(layers: list[Layer], small_weights: set[str]) -> list[Layer]:
-    """ReLU, channel dropout and max pooling commute, so any order of them can be fused."""
+def _fuse_convolutions(
+    layers: list[Layer], shapes: dict[str, torch.Size], precision: str
+) -> list[Layer]:
     for start, conv in enumerate(layers):
-        if not (isinstance(conv, Conv) and conv.weight in small_weights and _is_simple(conv)):
+        if not (isinstance(conv, Conv) and _is_simple(conv)):
             continue
-        end, pooled = start + 1, False
-        for layer in layers[start + 1 :]:
-            if isinstance(layer, Pool) and layer.halves_by_maximum and not pooled:
-                pooled = True
-            elif not (layer is RELU or (isinstance(layer, Dropout) and layer.shape[1:] == (1, 1))):
-                break
-            end += 1
-        if pooled:
+        shape, tail = shapes[conv.weight], _commuting(layers[start + 1 :])
+        is_wide, pools = _is_wide(shape, precision), any(isinstance(x, Pool) for x in tail)
+        if is_wide or (pools and shape.numel() <= FUSED_WEIGHTS[precision]):
             from fedreplay.learning.stacked.conv_pool import ConvPool
 
-            tail = layers[start + 1 : end]
-            fused: list[Layer] = [ConvPool(conv, RELU in tail)]
+            fused: list[Layer] = [ConvPool(conv, 2 if pools else 1, RELU in tail, is_wide)]
             fused += [layer for layer in tail if isinstance(layer, Dropout)]
-            return [*layers[:start], *fused, *_fuse_pools(layers[end:], small_weights)]
+            rest = _fuse_convolutions(layers[start + 1 + len(tail) :], shapes, precision)
+            return [*layers[:start], *fused, *rest]
+    return layers
+
+
+def _commuting(layers: list[Layer]) -> list[Layer]:
+    """The first layers, while they are ReLU, channel dropout or one max pooling, in any order."""
+    pooled = False
+    for end, layer in enumerate(layers):
+        if isinstance(layer, Pool) and layer.halves_by_maximum and not pooled:
+            pooled = True
+        elif not (layer is RELU or (isinstance(layer, Dropout) and layer.shape[1:] == (1, 1))):
+            return layers[:end]
     return layers
 
 
 def _is_simple(conv: Conv) -> bool:
     return conv.stride == conv.dilation == (1, 1) and conv.groups == len(set(conv.padding)) == 1
+
+
+def _is_wide(shape: torch.Size, precision: str) -> bool:
+    outputs, inputs, *sides = shape
+    fills_vectors = outputs % 16 == inputs % 16 == 0
+    is_repaid = outputs * inputs <= WINOGRAD_FILTERS[precision]
+    return sides in ([3, 3], [5, 5]) and fills_vectors and is_repaid

@@ -6,6 +6,7 @@ winners with a gradient cost anything: at most a quarter of the convolution's ou
 Images are [client, sample, row, column, channel] and weights [client, out, in, row, column].
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedreplay.learning.stacked.simd import (
     REGISTER_BYTES,
     add_product,
     broadcast,
+    copy,
     if_greater,
     load,
     store,
@@ -25,37 +27,34 @@ Array = NDArray[Any]
 NO_WINNER = 4  # a window's corners are 0 to 3; this one was cut off by the ReLU
 UNROLL = 6  # vectors that _accumulate keeps in registers
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
-helper = njit(nogil=True, error_model="numpy", forceinline=True)
+kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+inner = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper = inner(forceinline=True)
 
 
 @helper
-def _zeros(size: int, like: Array) -> Array:
+def zeros(size: int, like: Array) -> Array:
     """Zeros that start on a register boundary, with room to read one vector past the end."""
     spare = np.zeros(size + 2 * REGISTER_BYTES, like.dtype)
     return spare[(REGISTER_BYTES - np.intp(spare.ctypes.data) % REGISTER_BYTES) // like.itemsize :]
 
 
 @helper
-def _window_origins(rows: int, columns: int, stride: int, channels: int) -> Array:
+def _window_origins(out: Array, side: int, stride: int, channels: int) -> Array:
     """Where each pooling window's patch starts in a padded image with `stride` values a row."""
+    rows, columns = out.shape[2:4]
     origins = np.empty(rows * columns, np.intp)
     for window in range(rows * columns):
-        origins[window] = 2 * (window // columns * stride + window % columns * channels)
+        origins[window] = side * (window // columns * stride + window % columns * channels)
     return origins
 
 
 @helper
-def _copy_rows(
+def copy_rows(
     to: Array, at: int, to_stride: int, source: Array, start: int, stride: int, rows: int, size: int
 ) -> None:
-    lanes = REGISTER_BYTES // to.itemsize
     for row in range(rows):
-        target, origin, whole = at + row * to_stride, start + row * stride, size - size % lanes
-        for column in range(0, whole, lanes):
-            store(to, target + column, load(source, origin + column), lanes)
-        for column in range(whole, size):
-            to[np.uintp(target + column)] = source[np.uintp(origin + column)]
+        copy(to, at + row * to_stride, source, start + row * stride, size)
 
 
 @helper
@@ -70,18 +69,25 @@ def _pool(sums: Any, marks: Array, out: Array, winners: Array, at: int, count: i
 
 @kernel
 def forward(
-    images: Array, weight: Array, bias: Array, pad: int, floor: float, out: Array, winners: Array
+    images: Array,
+    weight: Array,
+    pad: int,
+    window: int,
+    winners: Array,
+    bias: Array,
+    floor: float,
+    out: Array,
 ) -> None:
     """Fill `out` with each window's maximum, at least `floor`, and `winners` with its corner."""
     clients, samples, height, width, channels = images.shape
     outputs, _, tall, wide = weight.shape[1:]
     lanes = REGISTER_BYTES // images.itemsize
     line, stride, taps = width * channels, (width + 2 * pad) * channels, tall * wide * channels
-    origins = _window_origins(out.shape[2], out.shape[3], stride, channels)
+    origins = _window_origins(out, window, stride, channels)
     windows, pixels = len(origins), images.reshape(-1)
-    canvas = _zeros((height + 2 * pad) * stride, images)
-    packed = _zeros((outputs + lanes) * taps, images)
-    biases, marks = _zeros(outputs, images), _zeros(NO_WINNER + 2, images)
+    canvas = zeros((height + 2 * pad) * stride, images)
+    packed = zeros((outputs + lanes) * taps, images)
+    biases, marks = zeros(outputs, images), zeros(NO_WINNER + 2, images)
     for corner in range(NO_WINNER + 1):
         marks[corner] = corner
     marks[NO_WINNER + 1] = floor
@@ -96,7 +102,7 @@ def forward(
             _exchange(weight[client, output], packed, (start, wide * channels * lanes, lanes), True)
         for image in range(client * samples, (client + 1) * samples):
             inset = pad * (stride + channels)
-            _copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
+            copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
             for output in range(0, outputs, lanes):
                 for first in range(0, windows, 2):
                     second = min(first + 1, windows - 1)
@@ -162,6 +168,7 @@ def backward(
     images: Array,
     weight: Array,
     pad: int,
+    window: int,
     winners: Array,
     d_out: Array,
     d_images: Array,
@@ -173,7 +180,7 @@ def backward(
     outputs, _, tall, wide = weight.shape[1:]
     lanes = REGISTER_BYTES // images.itemsize
     line, stride = width * channels, (width + 2 * pad) * channels
-    origins = _window_origins(d_out.shape[2], d_out.shape[3], stride, channels)
+    origins = _window_origins(d_out, window, stride, channels)
     windows, inset, area = len(origins), pad * (stride + channels), (height + 2 * pad) * stride
     shifts = np.array([0, channels, stride, stride + channels, 0])
     pixels, d_pixels = images.reshape(-1), d_images.reshape(-1)
@@ -188,21 +195,21 @@ def backward(
         in_weights[vector] = vector * lanes
         if vector < tall * per_row:
             in_canvas[vector] = vector // per_row * stride + vector % per_row * lanes
-    canvas, d_canvas = _zeros(area, images), _zeros(area, images)
-    packed, d_packed = _zeros(outputs * patch, images), _zeros(outputs * patch, images)
+    canvas, d_canvas = zeros(area, images), zeros(area, images)
+    packed, d_packed = zeros(outputs * patch, images), zeros(outputs * patch, images)
     room = max(windows, (NO_WINNER + 1) * outputs)
-    factors, starts, constants = _zeros(room, images), np.zeros(room, np.intp), _zeros(2, images)
+    factors, starts, constants = zeros(room, images), np.zeros(room, np.intp), zeros(2, images)
     constants[1] = 1
     terms, ends = (factors, starts, constants), np.empty(NO_WINNER + 1, np.uintp)
-    live, live_corners = _zeros(windows * outputs, images), np.empty(windows * outputs, np.uint8)
+    live, live_corners = zeros(windows * outputs, images), np.empty(windows * outputs, np.uint8)
 
     for client in range(clients):
         for output in range(outputs if d_pixels.size else 0):
             _exchange(weight[client, output], packed, (output * patch, per_row * lanes, 1), True)
         d_packed.fill(0)
-        sums = _zeros(outputs, images)
+        sums = zeros(outputs, images)
         for image in range(client * samples, (client + 1) * samples):
-            _copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
+            copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
             for i in range(windows * outputs):
                 at = np.uintp(image * windows * outputs + i)
                 alive = (corners[at] != NO_WINNER) & (gradients[at] != 0)
@@ -242,7 +249,7 @@ def backward(
                         (each * outputs, np.intp(ends[each])),
                     )
                     _accumulate(d_canvas, origin, in_canvas, packed, in_weights, terms, span)
-            _copy_rows(d_pixels, image * height * line, line, d_canvas, inset, stride, height, line)
+            copy_rows(d_pixels, image * height * line, line, d_canvas, inset, stride, height, line)
         for output in range(outputs):
             d_bias[client, output] = sums[output]
             _exchange(
