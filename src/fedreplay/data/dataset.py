@@ -29,6 +29,7 @@ class DataSettings:
     )
     side: int | None = within(None, 8, MAX_SIDE)
     colour: bool | None = None
+    standardize: bool = True  # or else pixels go from 0 to 1
     train_samples: int | None = within(None, 1)
     test_share: float = within(0.2, 0.01, 0.5)
     validation_share: float = within(0.1, 0, 0.3)  # only heart_disease can do without

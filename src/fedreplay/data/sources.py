@@ -42,6 +42,8 @@ def load_dataset(
         raise FedreplayError(f"data.validation_share must be above 0 for {data.name}")
     split_seed = seed if data.split_seed is None else data.split_seed
     dataset = _load(data, Path(data_dir).expanduser(), split_seed, min_classes, agreed)
+    if not data.standardize:
+        dataset = _with_unit_pixels(dataset)
     if data.public_share and dataset.public is None:
         dataset = _with_public(dataset, data.public_share, seed)
     if data.train_samples and data.train_samples < len(dataset.train):
@@ -99,6 +101,20 @@ def _fit(samples: Samples, data: DataSettings) -> Samples:
         raise FedreplayError(f"data.side={side} needs more than {MAX_BYTES >> 30} GiB; lower it")
     borders = (margin // 2, margin - margin // 2) * 2
     return replace(samples, inputs=F.pad(images, borders) if margin else images)
+
+
+def _with_unit_pixels(dataset: Dataset) -> Dataset:
+    if dataset.train.inputs.dtype != torch.uint8:
+        raise FedreplayError(
+            f"data.standardize=false is for images of bytes, which {dataset.name} does not have; "
+            "leave it out"
+        )
+    train, validation, test = (
+        replace(samples, mean=0.0, std=255.0)
+        for samples in (dataset.train, dataset.validation, dataset.test)
+    )
+    public = dataset.public and replace(dataset.public, mean=0.0, std=255.0)
+    return replace(dataset, train=train, validation=validation, test=test, public=public)
 
 
 def _with_public(dataset: Dataset, share: float, seed: int) -> Dataset:
