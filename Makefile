@@ -6,6 +6,8 @@ BIN := .venv/bin
 READY := .venv/ready
 PAPERS := $(patsubst experiments/%/__init__.py,%,$(wildcard experiments/*/__init__.py))
 EXPERIMENTS := $(filter-out leaderboard algorithm_leaderboard,$(basename $(notdir $(wildcard conf/experiment/*.yaml)))) $(PAPERS)
+# A notebook reads the reference, so its paper must have runs there.
+NOTEBOOKS := $(patsubst results/reference/%.md,notebooks/%.ipynb,$(wildcard $(PAPERS:%=results/reference/%.md)))
 SETTINGS = $(if $(PROFILE),profile=$(PROFILE)) $(if $(filter results_dir=%,$(ARGS)),,"results_dir=$(RESULTS)") $(ARGS)
 FULL_SIZE = $(if $(PROFILE),,profile=paper) $(SETTINGS)
 REPLAY = $(BIN)/fedreplay-replay
@@ -69,7 +71,7 @@ ui: $(READY)
 
 notebooks: $(READY)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" jupyter-nbconvert --log-level ERROR --execute --to notebook \
-		--output-dir "$(RESULTS)/notebooks" notebooks/*.ipynb
+		--output-dir "$(RESULTS)/notebooks" $(NOTEBOOKS)
 	@ls "$(RESULTS)"/notebooks/*.ipynb
 
 test: $(READY)
@@ -110,6 +112,8 @@ reference-runs: $(READY)
 	$(REPLAY) exp8 --seeds 20 --controls $(FULL_SIZE)
 	$(REPLAY) exp9 --seeds 5 $(SETTINGS)
 	$(REPLAY) flamby --seeds 20 --controls $(SETTINGS)
+	$(REPLAY) fedprox --seeds 10 $(SETTINGS)
+	$(REPLAY) fedavg --seeds 5 --controls $(SETTINGS)
 	for b in selectors algorithms; do $(BIN)/fedreplay-leaderboard --board $$b $(SETTINGS) || exit; done
 
 # Writes the versions that are in .venv now.

@@ -1,0 +1,4 @@
+# @package _global_
+replay:
+  seconds: 10000
+  skip: []

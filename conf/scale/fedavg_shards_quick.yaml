@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - fedavg_quick
+
+stop_at: 0.75

@@ -1,0 +1,5 @@
+# @package _global_
+scaled_down: true
+rounds: 30
+replay:
+  seconds: 20
