@@ -48,7 +48,7 @@ $(READY): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else "fedreplay needs Python 3.11 to 3.13: make PYTHON=python3.11 ...")'
 	@echo "Installing into .venv; on Linux, torch makes that 3 GB to download, once."
 	$(call environment,.venv,-c requirements.lock -e '.[dev]')
-	@$(BIN)/python -c 'from fedreplay.learning.stacked.conv_pool import compile_kernels; compile_kernels(); import fedreplay.jobs.execution, fedreplay.analysis.run_pictures, torch._dynamo'
+	@$(BIN)/python -c 'from fedreplay.learning.stacked.conv_pool import compile_kernels; compile_kernels(); from fedreplay.learning.stacked.dense_chain import compile_dense_kernels; compile_dense_kernels(); import fedreplay.jobs.execution, fedreplay.analysis.run_pictures, torch._dynamo'
 	@touch $@
 	@echo "To use the commands themselves: source .venv/bin/activate"
 
