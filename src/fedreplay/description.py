@@ -141,11 +141,15 @@ def used(params: Params, asked: Collection[str]) -> dict[str, str]:
 def unused(params: Params, asked: Collection[str]) -> dict[str, str]:
     """The keys that have no effect, each with what it needs. A part may read all of a section that
     it has `asked` for."""
+    keys_of: dict[str, list[str]] = {}  # by their own names, and by their sections'
+    for key in params:
+        if section(key) not in asked:
+            for name in {key} if key in _SWITCHES else {key, section(key)}:
+                keys_of.setdefault(name, []).append(key)
     needs: dict[str, str] = {}
     for names, need in _idle(params):
-        for key in params:
-            named = key in names or (section(key) in names and key not in _SWITCHES)
-            if named and section(key) not in asked:
+        for name in names:
+            for key in keys_of.get(name, ()):
                 needs.setdefault(key, need)
     return needs
 

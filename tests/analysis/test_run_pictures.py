@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
+from PIL import Image
 
-from fedreplay.analysis import plots
-from fedreplay.analysis.run_pictures import draw_run
+from fedreplay.analysis import count_picture, plots
+from fedreplay.analysis.run_pictures import _draw_confusion, draw_run
 from fedreplay.data.partitions import PartitionSettings, partition
 from tests.samples import toy_dataset
 
@@ -48,3 +51,14 @@ def test_a_run_with_personal_weights_shows_its_clients(drawn, first, data, lines
     (ax,) = drawn(curves)["curves"].axes
     assert data in ax.get_ylabel()
     assert [list(line.get_ydata()) for line in ax.lines] == lines
+
+
+def test_the_confusion_has_a_row_for_each_true_class(tmp_path):
+    dataset = replace(toy_dataset(), classes=("cat", "a very\nlong name, é $x$ " * 3))
+    cat, other = dataset.classes
+    rows = [("best", other, cat, 40), ("best", cat, cat, 10), ("client", cat, other, 99)]
+    _draw_confusion(tmp_path, pd.DataFrame(rows, columns=NO_COUNTS.columns), dataset)
+    picture = Image.open(tmp_path / "confusion.png")
+    left = picture.width - count_picture.LINE - count_picture.SIDE
+    corners = [(left + x, count_picture.MARGIN + y) for y in (9, 510) for x in (9, 510)]
+    assert list(map(picture.getpixel, corners)) == [191, 255, 0, 255]

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy.special import chdtrc
 
-from fedreplay.analysis import plots
+from fedreplay.analysis.count_picture import count_picture
 from fedreplay.analysis.measures import PERCENT
 from fedreplay.analysis.metrics import judged_by, metric_named
-from fedreplay.analysis.study import matrix
 from fedreplay.data.dataset import Dataset, Rows
+from fedreplay.imports import uncollected
 
 MOST_CURVES, MOST_CLIENTS = 11, 200
 AXES = {
@@ -24,22 +23,31 @@ AXES = {
 CHANCE = 1e-4  # that an even, random deal is taken for an uneven one
 
 
-@plots.report_style()
 def draw_run(
     folder: Path, tables: dict[str, pd.DataFrame], dataset: Dataset, shards: Sequence[Rows]
 ) -> None:
-    figures = {
-        "curves": _curves(tables["curves"].set_index("round")),
-        "confusion": _confusion(tables["confusion"]),
-        "partition": _holdings(dataset, shards),
-    }
-    for name, figure in figures.items():
-        if figure:
+    _draw_confusion(folder, tables["confusion"], dataset)
+    curves, held = _curves(tables["curves"].set_index("round")), _holdings(dataset, shards)
+    if curves is None and held is None:
+        return
+    with uncollected():  # only now, since matplotlib is slow to import
+        from fedreplay.analysis import plots
+
+    with plots.report_style():
+        figures = {}
+        if curves:
+            axis, series = curves
+            figures["curves"], (ax,) = plots.panels()
+            plots.bands(ax, series, "round", axis, legend=len(series) > 1)
+        if held is not None:
+            title = f"Who holds what ({len(held)} of {len(shards)} clients)"
+            figures["partition"] = plots.holdings(held, dataset.classes, title)
+        for name, figure in figures.items():
             plots.save(plots.footnote(figure, dataset.note), folder, name, ["png"])
 
 
-def _curves(curves: pd.DataFrame) -> Figure | None:
-    """One evaluation makes no curve."""
+def _curves(curves: pd.DataFrame) -> tuple[str, dict[str, pd.DataFrame]] | None:
+    """The axis's label and its series. One evaluation makes no curve."""
     fitting = judged_by(curves.columns)
     metric = next((name for name in fitting if curves.count().get(name, 0) > 1), None)
     if metric is None:
@@ -50,26 +58,24 @@ def _curves(curves: pd.DataFrame) -> Figure | None:
     names = [name for name in labels if name in curves][:MOST_CURVES]
     known, (data, _, measure) = metric_named(metric), metric.rpartition("_")
     series = {labels[name]: known.scale * curves[[name]].dropna() for name in names}
-    axis = AXES[data].format(measure) + (", %" if known.bounds == PERCENT else "")
-    figure, (ax,) = plots.panels()
-    plots.bands(ax, series, "round", axis, legend=len(series) > 1)
-    return figure
+    return AXES[data].format(measure) + (", %" if known.bounds == PERCENT else ""), series
 
 
-def _confusion(counts: pd.DataFrame) -> Figure | None:
-    best = counts[counts["model"] == "best"]
-    return plots.confusion(matrix(best), "The best model") if len(best) else None
+def _draw_confusion(folder: Path, table: pd.DataFrame, dataset: Dataset) -> None:
+    best, places = table[table["model"] == "best"], pd.Index(dataset.classes).get_indexer
+    if len(best):
+        counts = np.zeros((len(dataset.classes),) * 2, np.int64)
+        counts[places(best["true"]), places(best["predicted"])] = best["count"]
+        picture = count_picture(counts, dataset.classes, "The best model", dataset.note)
+        picture.save(folder / "confusion.png")
 
 
-def _holdings(dataset: Dataset, shards: Sequence[Rows]) -> Figure | None:
+def _holdings(dataset: Dataset, shards: Sequence[Rows]) -> Rows | None:
     if dataset.task.positions or not dataset.classes:
         return None
     labels, shown = dataset.train.labels.numpy(), shards[:MOST_CLIENTS]
     held = np.array([np.bincount(labels[rows], minlength=len(dataset.classes)) for rows in shown])
-    if _are_alike(held):
-        return None
-    title = f"Who holds what ({len(shown)} of {len(shards)} clients)"
-    return plots.holdings(held, dataset.classes, title)
+    return None if _are_alike(held) else held
 
 
 def _are_alike(held: Rows) -> bool:

@@ -2,19 +2,19 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import cache
 
 from fedreplay.description import Description, decides, plain
 from fedreplay.jobs.choices import GROUPS, key
+from fedreplay.jobs.compositions import once
 from fedreplay.jobs.configuration import Job, compose_job, options
 from fedreplay.jobs.tuning import TUNED
 
 
 def matching_arm(job: Job) -> str | None:
     """The arm whose settings are exactly this job's, however the user spelt them."""
-    ours, replay = job.description, job.replay
-    if job.settings.tuning:
+    if job.settings.tuning or not (job.replay.arms or job.replay.controls):
         return None
+    ours, replay = job.description, job.replay
     base = [*_experiment(job), f"data={job.choices['data']}"]
     candidates = [
         (name, [*replay.overrides(name), *point, *(TUNED if replay.ladders(name) else ())])
@@ -22,7 +22,7 @@ def matching_arm(job: Job) -> str | None:
         for axes in [replay.axes(name) | replay.ladders(name)]
         for point in itertools.product(*(_fitting(job, axis) for axis in axes.values()))
     ]
-    # Composing takes as long as a short run, so it is spared where the overrides tell.
+    # Composing is spared where the overrides tell.
     for name, overrides in candidates:
         if _telling(overrides) == _telling(job.overrides) - set(base):
             return name
@@ -35,9 +35,10 @@ def matching_arm(job: Job) -> str | None:
 
 def changes_for_data(job: Job) -> str:
     """What one of our experiments does otherwise on this job's data than on its own."""
-    data, ours = f"data={job.choices['data']}", job.description
+    data = f"data={job.choices['data']}"
     if job.choices["experiment"] not in options("experiment") or data not in job.overrides:
         return ""
+    ours = job.description
     own, adapted = _described(*_experiment(job)), _described(*_experiment(job), data)
     return ", ".join(
         f"{name}={adapted.value(name)} for {own.value(name) or 'null'}"
@@ -60,9 +61,8 @@ def _experiment(job: Job) -> list[str]:
     ]
 
 
-@cache
 def _described(*overrides: str) -> Description:
-    return compose_job(overrides).description
+    return once(("described", *overrides), lambda: compose_job(overrides).description)
 
 
 def _telling(overrides: Sequence[str]) -> set[str]:

@@ -7,13 +7,12 @@ that were chosen by name are laid over its result once more.
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.default_element import GroupDefault
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from fedreplay.description import section
+from fedreplay.jobs.compositions import config_files
 from fedreplay.settings import PARTS
 
 # A later one is more particular, and wins over an earlier one.
@@ -33,14 +32,11 @@ def key(override: str) -> str:
 class Choices:
     """The option that holds in each group of one composed config."""
 
-    def __init__(self, config: DictConfig, hydra: Any) -> None:
+    def __init__(self, config: DictConfig, hydra: Any, searchpath: Sequence[str]) -> None:
         self._config = config
         self.options: dict[str, str] = dict(hydra.runtime.choices)
         self.stated: set[str] = set()  # the keys that the chosen files set
-        path = ConfigSearchPathImpl()
-        for source in hydra.runtime.config_sources:
-            path.append(source.provider, f"{source.schema}://{source.path}")
-        self._files = ConfigRepository(path)
+        self._files = config_files(searchpath)
 
     def enforce(self, layers: Sequence[Sequence[str]]) -> None:
         """Each layer is a line of overrides, and wins over those before it."""

@@ -7,14 +7,13 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from hydra import compose
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 from omegaconf import DictConfig, OmegaConf
 
@@ -28,6 +27,7 @@ from fedreplay.description import (
 )
 from fedreplay.errors import FedreplayError
 from fedreplay.jobs.choices import GROUPS, Choices, key
+from fedreplay.jobs.compositions import CONFIGS, parsed
 from fedreplay.jobs.functions import gather_arguments, register_functions, with_arguments_apart
 from fedreplay.jobs.idle import (
     Idle,
@@ -42,7 +42,6 @@ from fedreplay.settings import FUNCTIONS, PARTS, Settings, flatten, settings_fro
 from fedreplay.tracking.command import spelt
 from fedreplay.validation import validate
 
-CONFIGS = "fedreplay.conf"
 DIGITS = 15  # of a number; Hydra's range(0.1,0.4,0.1) ends in 0.30000000000000004
 
 
@@ -155,15 +154,14 @@ class Job:
         return " ".join(filter(None, [s.experiment, arm, *words]))[:240]
 
 
-@cache
 def alternatives(override: str) -> list[str] | None:
     """The overrides that a sweep such as lr=0.01,0.1 stands for, or None if it cannot be listed."""
-    parsed = OverridesParser.create().parse_override(override)
-    if not parsed.is_sweep_override():
+    sweep = parsed(override)
+    if not sweep.is_sweep_override():
         return [override]
-    if not parsed.is_discrete_sweep() or isinstance(parsed.value(), Glob):
+    if not sweep.is_discrete_sweep() or isinstance(sweep.value(), Glob):
         return None
-    return [f"{parsed.get_key_element()}={value}" for value in parsed.sweep_string_iterator()]
+    return [f"{sweep.get_key_element()}={value}" for value in sweep.sweep_string_iterator()]
 
 
 def register_configs(arguments: Sequence[str]) -> None:
@@ -202,7 +200,7 @@ def job_from(config: DictConfig, hydra: Any) -> Job:
     if asked.job or implied:
         config = _compose([*overrides, *searchpath])
         hydra = config.hydra
-    choices = Choices(config, hydra)
+    choices = Choices(config, hydra, searchpath)
     choices.enforce([implied, own])
 
     values = {str(name): _container(config[name]) for name in config if name != "hydra"}

@@ -5,7 +5,7 @@ import logging
 import shutil
 import tempfile
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tqdm import tqdm
 from fedreplay.agents.account import account_of, bare_jid
 from fedreplay.agents.local import LocalAgents, address
 from fedreplay.data.dataset import Dataset
-from fedreplay.data.partitions import partition, resolved
+from fedreplay.data.partitions import PartitionSettings, partition, resolved
 from fedreplay.data.sources import load_dataset
 from fedreplay.description import short_hash
 from fedreplay.errors import FedreplayError
@@ -22,6 +22,7 @@ from fedreplay.federation.server import Federation, OnRound
 from fedreplay.formats import FORMAT
 from fedreplay.imports import uncollected
 from fedreplay.jobs.arms import changes_for_data, matching_arm
+from fedreplay.jobs.compositions import once
 from fedreplay.jobs.configuration import Job
 from fedreplay.jobs.provenance import own_configs, typed_command
 from fedreplay.learning.workers import Workers
@@ -33,7 +34,7 @@ from fedreplay.tracking import own_files
 from fedreplay.tracking.artifacts import run_tables, write_artifacts
 from fedreplay.tracking.cache import cached
 from fedreplay.tracking.command import exact_arguments
-from fedreplay.tracking.earlier import earlier_run, released_checkpoint
+from fedreplay.tracking.earlier import Earlier, earlier_run, released_checkpoint
 from fedreplay.tracking.environment import environment
 from fedreplay.tracking.headline import progress, summary
 from fedreplay.tracking.identity import named_files, own_sources, package_hash, source_hash
@@ -45,34 +46,38 @@ from fedreplay.validation import validate
 log = logging.getLogger(__name__)
 
 
+class DivergedBeforeError(FedreplayError):
+    """The same run diverged, and would do so again."""
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """What a run's record needs of its data."""
+
+    name: str
+    note: str
+    fingerprint: str
+    partition: PartitionSettings
+    clients: int
+
+
 def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
     """Return one line on how the run ended."""
     s, configs = job.settings, own_configs(job)
     dataset = load_dataset(s.data, s.data_dir, s.seed)
-    job = replace(job, settings=replace(s, partition=resolved(s.partition, dataset)))
-    changes, arm = changes_for_data(job), matching_arm(job)
-    job = replace(job, settings=replace(_counted(job.settings, dataset), arm=arm))
+    job, record = _identified(job, _facts(s, dataset))
     s = job.settings
     if local:
         local.prepare(s, Workers(s.workers).count)
-    record = _record(job, dataset) | {"changes": changes}
     known_files = own_sources(s.part_nodes) | named_files(s.part_nodes)
     tags = {name: record[name] for name in ("identity", "setting", "source", "dataset")}
     tags |= {"dataset_note": dataset.note, "asked_at": f"{time.time():.3f}"}
 
-    store = Store(s.results_dir)
+    store = _store(s)
     with store.claim(record["identity"], job.name):
         earlier = earlier_run(store, record["identity"])
-        # What clients on other hosts hold is not known, so it is part of no identity.
-        if (run := earlier.finished or earlier.diverged) and not (s.force or s.agents.role):
-            # Going back to an earlier version of one's code makes its runs the newest again.
-            store.client.set_tag(run.info.run_id, "asked_at", tags["asked_at"])
-            _enter_in_ledger(job, run.info.run_id)
-            if earlier.diverged:
-                raise FedreplayError(f"{run.data.tags['error']} (as before; force=true repeats it)")
-            return (
-                f"{job.name}: {summary(run.data.metrics)} (finished before; force=true repeats it)"
-            )
+        if outcome := _repeated(job, store, earlier):
+            return outcome
         _say_once(dataset.found)
         if dataset.name.startswith("covid_xray"):
             _say_once(dataset.note)
@@ -96,10 +101,52 @@ def execute(job: Job, local: LocalAgents | None, bar_line: int = 0) -> str:
     return f"{job.name}: {summary(recorder.history[-1][2])}"
 
 
-def _record(job: Job, dataset: Dataset) -> dict[str, str]:
+def recall(job: Job) -> str | None:
+    """What `execute` would say or raise, if it would find that the run has ended before."""
     s = job.settings
-    fingerprint = short_hash(dataset.fingerprint)
-    setting = job.description.setting(fingerprint)
+    facts = once(
+        repr((s.data, s.data_dir, s.seed, s.partition, s.clients, s.agents.allowed)),
+        lambda: _facts(s, load_dataset(s.data, s.data_dir, s.seed)),
+    )
+    job, record = _identified(job, facts)
+    return _repeated(job, _store(s), earlier_run(_store(s), record["identity"]))
+
+
+def _store(s: Settings) -> Store:
+    return once(("store", s.results_dir), lambda: Store(s.results_dir))
+
+
+def _repeated(job: Job, store: Store, earlier: Earlier) -> str | None:
+    run = earlier.finished or earlier.diverged
+    # What clients on other hosts hold is not known, so it is part of no identity.
+    if not run or job.settings.force or job.settings.agents.role:
+        return None
+    # Going back to an earlier version of one's code makes its runs the newest again.
+    store.client.set_tag(run.info.run_id, "asked_at", f"{time.time():.3f}")
+    _enter_in_ledger(job, run.info.run_id)
+    if earlier.diverged:
+        raise DivergedBeforeError(f"{run.data.tags['error']} (as before; force=true repeats it)")
+    return f"{job.name}: {summary(run.data.metrics)} (finished before; force=true repeats it)"
+
+
+def _facts(s: Settings, dataset: Dataset) -> _Facts:
+    deal = resolved(s.partition, dataset)
+    clients = s.clients or len(s.agents.allowed) or len(partition(dataset, None, deal, s.seed))
+    return _Facts(dataset.name, dataset.note, short_hash(dataset.fingerprint), deal, clients)
+
+
+def _identified(job: Job, data: _Facts) -> tuple[Job, dict[str, str]]:
+    """The job as it is on its data, and its run's record."""
+    job = replace(job, settings=replace(job.settings, partition=data.partition))
+    changes, arm = changes_for_data(job), matching_arm(job)
+    job = replace(job, settings=replace(job.settings, clients=data.clients, arm=arm))
+    validate(job.settings)
+    return job, _record(job, data) | {"changes": changes}
+
+
+def _record(job: Job, data: _Facts) -> dict[str, str]:
+    s = job.settings
+    setting = job.description.setting(data.fingerprint)
     source = source_hash(s.part_nodes, agents=s.runtime == "agents")
     return {
         "format": str(FORMAT),
@@ -108,9 +155,9 @@ def _record(job: Job, dataset: Dataset) -> dict[str, str]:
         "source": source,
         "package": package_hash(),
         "own_parts": " ".join(sorted(own_modules(s.part_nodes))),
-        "dataset": dataset.name,
-        "dataset_note": dataset.note,
-        "fingerprint": fingerprint,
+        "dataset": data.name,
+        "dataset_note": data.note,
+        "fingerprint": data.fingerprint,
         "folder": str(Path.cwd()),
         "arguments": exact_arguments(s.part_nodes),
     }
@@ -125,13 +172,6 @@ def _enter_in_ledger(job: Job, run_id: str) -> None:
 def _say_once(text: str) -> None:
     if text:
         log.info("%s", text)
-
-
-def _counted(s: Settings, dataset: Dataset) -> Settings:
-    given = s.clients or len(s.agents.allowed)
-    counted = replace(s, clients=given or len(partition(dataset, None, s.partition, s.seed)))
-    validate(counted)
-    return counted
 
 
 def _play_with_bar(

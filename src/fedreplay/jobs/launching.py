@@ -10,9 +10,9 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 
 import hydra
@@ -30,20 +30,27 @@ from yaml import YAMLError
 from fedreplay.agents.local import LocalAgents
 from fedreplay.errors import FedreplayError
 from fedreplay.imports import uncollected
+from fedreplay.jobs.cards import jobs_at_once, keep_to_one, visible_cards
 from fedreplay.jobs.choices import key
+from fedreplay.jobs.compositions import CONFIGS
 from fedreplay.jobs.configuration import (
-    CONFIGS,
     Job,
     alternatives,
     job_from,
-    raw,
     register_configs,
     unknown_key,
 )
 from fedreplay.jobs.console import exits_as_errors, set_up_process
 from fedreplay.jobs.functions import with_arguments_apart
 from fedreplay.jobs.idle import refuse
-from fedreplay.jobs.sweeps import attempt, end_with
+from fedreplay.jobs.sweeps import (
+    NothingLeftError,
+    attempt,
+    end_with,
+    is_worker,
+    job_name,
+    swept_keys,
+)
 from fedreplay.reading import READS
 
 log = logging.getLogger(__name__)
@@ -61,11 +68,14 @@ class _UnannouncedError(BaseException):
 def _portable(job: Task) -> Task:
     """A cluster's workers have neither the command's working directory nor its MLflow server."""
     home, server = Path.cwd(), {k: v for k, v in os.environ.items() if k == "MLFLOW_TRACKING_URI"}
-    parent = os.getpid()
+    parent, cards = os.getpid(), visible_cards()
 
     @wraps(job)
     def guarded(config: DictConfig) -> None:
-        end_with(parent)
+        if is_worker():
+            end_with(parent)
+            if cards and config.device != "cpu":
+                keep_to_one(cards)
         os.chdir(home)
         os.environ.update(server)
         try:
@@ -79,8 +89,8 @@ def _portable(job: Task) -> Task:
     return guarded
 
 
-def launch(arguments: Sequence[str], job: Task | None = None, swept: Collection[str] = ()) -> None:
-    """What `fedreplay ARGUMENTS` does. `swept` has keys that vary in ways that they do not show."""
+def launch(arguments: Sequence[str], job: Task | None = None) -> None:
+    """What `fedreplay ARGUMENTS` does."""
     arguments = with_arguments_apart(with_paths_quoted(arguments))
     if "hydra/launcher=ray" in arguments and RAY_STORE not in map(key, arguments):
         arguments.append(f"+{RAY_STORE}=null")
@@ -92,20 +102,12 @@ def launch(arguments: Sequence[str], job: Task | None = None, swept: Collection[
     # Hydra's parser wants its flags before the first override.
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     argv, sys.argv = sys.argv, [sys.argv[0], *flags, *(a for a in arguments if a not in flags)]
-    job = job or _hydra_job({*swept, *_swept_keys(arguments if flags else [])})
+    job = job or _hydra_job(swept_keys(arguments if flags else []))
     main = hydra.main(f"pkg://{CONFIGS}", "config", "1.3")(_portable(job))
     try:
         _until_it_ends(main)
     finally:
         sys.argv = argv
-
-
-def _swept_keys(arguments: Sequence[str]) -> Iterator[str]:
-    for argument in arguments:
-        with suppress(HydraException):  # a flag, or a mistake that Hydra will name
-            values = alternatives(argument) if "=" in argument else [argument]
-            if values is None or len(values) > 1:
-                yield key(argument)
 
 
 def _showing(arguments: list[str], job: Task | None) -> tuple[list[str], Task | None]:
@@ -125,6 +127,8 @@ def _until_it_ends(main: Callable[[], None]) -> None:
         try:
             with readable_config_errors():
                 return main()
+        except NothingLeftError:
+            return None
         except _UnannouncedError as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
         except TerminatedWorkerError:
@@ -139,7 +143,7 @@ def _register_resolvers(arguments: Sequence[str]) -> None:
 
     OmegaConf.register_new_resolver("sweep_folder", sweep_folder, replace=True, use_cache=True)
     OmegaConf.register_new_resolver(
-        "parallel_jobs", partial(_parallel_jobs, arguments), replace=True
+        "parallel_jobs", lambda *, _root_: _parallel_jobs(arguments, _root_), replace=True
     )
 
 
@@ -156,8 +160,7 @@ def with_paths_quoted(arguments: Sequence[str]) -> list[str]:
 def launch_each(lines: Sequence[Sequence[str]], shared: Sequence[str]) -> None:
     """One sweep with a job for each line of overrides."""
     jobs = ",".join(quoted(shlex.join(line)) for line in lines)
-    swept = {key(each) for each in set().union(*lines) if not all(each in line for line in lines)}
-    launch(["-m", *shared, f"replay.job={jobs}"], swept=swept)
+    launch(["-m", *shared, f"replay.job={jobs}"])
 
 
 @contextmanager
@@ -226,7 +229,7 @@ def _run_or_attempt(config: DictConfig, swept: Collection[str]) -> None:
         with exits_as_errors():
             run(replace(current_job(config), swept=swept), _bar_line())
 
-    name = config.replay.job or " ".join(raw(context.overrides.task))
+    name = job_name(config, context)
     attempt(Path(context.callbacks["notes"]["folder"]), context.job.num, name, play)
 
 
@@ -248,9 +251,14 @@ def _bar_line() -> int:
     return (int(number) - 1) % int(joblib.cpu_count()) if number.isdigit() else 0
 
 
-def _parallel_jobs(arguments: Sequence[str], runtime: str, timed: bool) -> int:
-    """A job a core. Agents fill the cores themselves, and timed runs need them undisturbed."""
+def _parallel_jobs(arguments: Sequence[str], config: DictConfig) -> int:
+    """Agents fill the cores themselves, and timed runs need them undisturbed."""
+    if config.runtime == "agents" or config.timed:
+        return 1
     cores = int(joblib.cpu_count())
     axes = [alternatives(a) for a in arguments if "=" in a and not a.startswith("-")]
     jobs = math.prod(cores if axis is None else len(axis) for axis in axes)
-    return 1 if runtime == "agents" or timed else min(jobs, cores)
+    lines = " ".join([*arguments, *config.replay.arms.values(), *config.replay.controls.values()])
+    trains = config.train or re.search(r"\btrain=\S*true", lines)
+    cards = visible_cards() if trains and config.device != "cpu" else ()
+    return jobs_at_once(jobs, cores, len(cards))

@@ -8,6 +8,7 @@ from hydra.types import RunMode
 
 from fedreplay.description import DEFAULTS
 from fedreplay.jobs.choices import key
+from fedreplay.jobs.compositions import once
 from fedreplay.jobs.configuration import Job
 from fedreplay.reading import relative
 
@@ -36,6 +37,11 @@ def own_configs(job: Job) -> dict[Path, bytes]:
     """The files from the user's config folders that this job is composed of."""
     if not job.config_dirs:
         return {}
+    # As they were when this process composed them, if they are edited during a sweep.
+    return once(("own", *job.choices.items(), *job.config_dirs), lambda: _read_configs(job))
+
+
+def _read_configs(job: Job) -> dict[Path, bytes]:
     loader = GlobalHydra.instance().config_loader()
     used = loader.compute_defaults_list("config", [*job.overrides, *job.searchpath], RunMode.RUN)
     names = [f"{str(entry.config_path).removesuffix('.yaml')}.yaml" for entry in used.defaults]

@@ -5,7 +5,7 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -32,9 +32,14 @@ Nodes = Mapping[str, Mapping[str, Any]]  # each part's config, by its kind
 
 
 def source_hash(nodes: Nodes, agents: bool = False) -> str:
-    """Of the code that trains, and of the user's own files behind these parts."""
+    """Of the code that trains, and of the user's own files, or a paper's, behind these parts."""
     libraries = [_versions(module) for module in sorted(own_modules(nodes))]
-    return short_hash(package_hash(agents), *libraries, *own_sources(nodes).values())
+    of_papers = [
+        digest(inspect.getfile(parts.locate(kind, node)))
+        for kind, node in nodes.items()
+        if str(node.get("_target_")).startswith("fedreplay.experiments.")
+    ]
+    return short_hash(package_hash(agents), *libraries, *own_sources(nodes).values(), *of_papers)
 
 
 @cache
@@ -84,15 +89,17 @@ def _imported_files(name: str, home: Path) -> list[Path]:
             for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
                 if file.is_file() and file not in found and not file.is_relative_to(PACKAGE):
                     found[file] = None
-                    pending += _imports(file, home)
+                    pending += _imports(READS.source(file), file.parent.relative_to(home).parts)
     return sorted(found)
 
 
-def _imports(file: Path, home: Path) -> Iterable[str]:
-    package = file.parent.relative_to(home).parts
-    for node in ast.walk(ast.parse(READS.source(file))):
+@cache
+def _imports(source: bytes, package: tuple[str, ...]) -> list[str]:
+    found: list[str] = []
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found += (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else ()
-            yield from (".".join(filter(None, (*base, node.module, a.name))) for a in node.names)
+            found += (".".join(filter(None, (*base, node.module, a.name))) for a in node.names)
+    return found

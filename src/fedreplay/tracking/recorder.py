@@ -13,7 +13,7 @@ from typing import Any, Self
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 
 from fedreplay.description import short_hash
-from fedreplay.errors import DivergedError
+from fedreplay.errors import DivergedError, FedreplayError
 from fedreplay.federation.server import Federation
 from fedreplay.learning.weights import byte_count
 from fedreplay.reading import Files
@@ -105,13 +105,13 @@ class Recorder:
 
     def finish(self, tags: Mapping[str, str], artifacts: str) -> None:
         self._send()
-        round, timestamp, last = self.history[-1]
-        sums = totals(self.history)
-        self._client.log_batch(self.run_id, [Metric(*s, timestamp, round) for s in sums.items()])
         self._list_files()
         self._client.log_artifacts(self.run_id, artifacts)
+        (round, timestamp, last), sums = self.history[-1], totals(self.history)
         note = self._client.get_run(self.run_id).data.tags.get(NOTE, "")
-        self._tag({**tags, NOTE: with_result(note, summary(last), in_words(sums))})
+        tags = {**tags, NOTE: with_result(note, summary(last), in_words(sums))}
+        metrics = [Metric(*each, timestamp, round) for each in sums.items()]
+        self._client.log_batch(self.run_id, metrics, tags=[RunTag(*each) for each in tags.items()])
         self._client.set_terminated(self.run_id, "FINISHED")
         self._drop_checkpoint()
 
@@ -131,18 +131,23 @@ class Recorder:
 
     def _save(self) -> None:
         checkpoint = self._store.checkpoint(self.run_id)
-        if all(edge.can_resume for edge in self._federation.edges):
-            state = {
-                "history": json.dumps(self.history),
-                "sent": self._sent,
-                "files": self._files(),
-                "memories": [str(f.relative_to(self._store.folder)) for f in self._memory_files()],
-            }
-            save_state(checkpoint, state | {"federation": self._federation.state_dict()})
-            for edge in self._federation.edges:
-                edge.memories.mark_checkpointed()
-        else:
+        try:
+            federation = self._federation.state_dict()
+        except FedreplayError:
+            if all(edge.can_resume for edge in self._federation.edges):
+                raise
             checkpoint.unlink(missing_ok=True)
+            return
+        state = {
+            "history": json.dumps(self.history),
+            "sent": self._sent,
+            "files": self._files(),
+            "memories": [str(f.relative_to(self._store.folder)) for f in self._memory_files()],
+            "federation": federation,
+        }
+        save_state(checkpoint, state)
+        for edge in self._federation.edges:
+            edge.memories.mark_checkpointed()
 
     def _memory_files(self) -> list[Path]:
         return [file for edge in self._federation.edges for file in edge.memories.files().values()]
@@ -174,7 +179,8 @@ class Recorder:
             for name, value in metrics.items()
         ]
         self._store.keep(self.run_id)
-        self._client.log_batch(self.run_id, unsent)
+        if unsent:
+            self._client.log_batch(self.run_id, unsent)
         self._sent = len(self.history)
 
 

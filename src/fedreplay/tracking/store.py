@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from mlflow.version import VERSION
+from numpy.typing import NDArray
 
+from fedreplay.data.cache import cached_array
 from fedreplay.errors import FedreplayError
 from fedreplay.imports import uncollected
 from fedreplay.tracking.notes import DIED, NOTE, with_reason
@@ -35,6 +39,24 @@ def record_of(run: Run) -> dict[str, str]:
         return json.loads(run.data.params[RECORD])  # type: ignore[no-any-return]
     known = {"identity": "", "source": "", "dataset": run.data.params["data"], "dataset_note": ""}
     return {name: run.data.tags.get(name, known[name]) for name in known} | {"format": "1"}
+
+
+def _create_database(path: Path) -> None:
+    """As a copy of an empty one, since MLflow takes a second over its migrations."""
+
+    def migrated() -> NDArray[np.uint8]:
+        from mlflow.store.db.utils import _initialize_tables
+        from sqlalchemy import create_engine
+
+        with closing(sqlite3.connect(":memory:")) as database:
+            _initialize_tables(create_engine("sqlite://", creator=lambda: database))
+            return np.frombuffer(database.serialize(), np.uint8)
+
+    with suppress(OSError):  # without a cache, MLflow creates it
+        empty = cached_array("mlflow", (VERSION, sqlite3.sqlite_version), migrated)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            Path(scratch, path.name).write_bytes(empty.data)
+            Path(scratch, path.name).replace(path)
 
 
 class Store:
@@ -57,6 +79,8 @@ class Store:
         (self._writable / "locks").mkdir(parents=True, exist_ok=True)
         # Two processes that create the database at once crash.
         with self.lock("store"), uncollected():
+            if not (remote or database.exists()):
+                _create_database(database)
             self.client = MlflowClient(self.uri)
             if not remote:
                 self._follow_folder()
