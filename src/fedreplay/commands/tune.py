@@ -70,8 +70,7 @@ def compare_tuned(
     from fedreplay.analysis.metrics import metric_named
     from fedreplay.analysis.results import TEXT_COLUMNS, Results
 
-    budget = " or ".join(map(str, sorted({len(points) for points in tried.values()})))
-    print(f"\nBest of {budget} on validation data:")
+    print(f"\nBest of {len(next(iter(tried.values())))} on validation data:")
     for method, winner in winners.items():
         value = metric_named(winner.metric).in_words(winner.value, 1)
         print(" ", *method, "->", *winner.point, f"({winner.metric} {value})")
