@@ -29,6 +29,7 @@ class Model:
         self._replica, self._settings, self._last_layer = replica, training, last_layer
         self._masks, self._dtype = masks, next(replica.model.parameters()).dtype
         self._other_weights: Weights | None = None
+        self.replayed = replica.replayed
 
     def __call__(self, inputs: Tensor) -> Tensor:
         replica = self._replica

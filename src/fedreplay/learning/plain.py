@@ -5,8 +5,8 @@ It defines what every fast path must compute.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +16,8 @@ from fedreplay.errors import FedreplayError
 from fedreplay.learning.hooks import Hooks
 from fedreplay.learning.local import LocalTraining
 from fedreplay.learning.model import Model
-from fedreplay.learning.optimizer import clipped, first_moments, optimizer_step
+from fedreplay.learning.optimizer import Moments, Rate, clipped, first_moments, optimizer_step
+from fedreplay.learning.replayed import Step
 from fedreplay.learning.weights import Tree
 
 if TYPE_CHECKING:
@@ -32,26 +33,33 @@ def take_steps(
     adjust: Callable[..., Tree] | None,
 ) -> Tensor:
     """A step is: the loss, clipping, the gradients' hook, the optimizer. Returns all losses."""
+    has_hooks = hooks.in_steps or "train" in hooks.overridden
     loss, adjust = loss or hooks.algorithm.loss, adjust or hooks.gradients_hook
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+
+    def step_with(moments: Moments, lr: Rate, inputs: Tensor, targets: Tensor) -> Tensor:
+        try:
+            losses = checked_losses(loss(client, model, inputs, targets), targets, hooks)
+            with model.for_batch_of(len(inputs)):  # a backward pass may run layers again
+                losses.mean().backward()
+            gradients = {name: p.grad for name, p in parameters.items() if p.grad is not None}
+            if adjust or training.weight_decay or not training.is_plain_sgd:
+                gradients = {name: gradient.to_dense() for name, gradient in gradients.items()}
+            gradients = adjusted(client, parameters, gradients, adjust, hooks, training)
+            optimizer_step(parameters, gradients, moments, lr, training)
+            return losses.detach()
+        finally:
+            for parameter in parameters.values():
+                parameter.grad = None
+
     moments = {name: first_moments(p, training) for name, p in parameters.items()}
-    steps_taken, met = Counter[str](), []
+    step: Step = partial(step_with, moments, client.lr)
+    if model.replayed and not has_hooks:
+        weights = [*model.parameters(), *model.buffers()]
+        step = model.replayed.start(step_with, weights, moments, client.lr)
     model.zero_grad()
     model.restart_dropout()
-    for inputs, targets in client.batches():
-        losses = checked_losses(loss(client, model, inputs, targets), targets, hooks)
-        with model.for_batch_of(len(inputs)):  # a backward pass may run layers again
-            losses.mean().backward()
-        gradients = {name: p.grad for name, p in parameters.items() if p.grad is not None}
-        if adjust or training.weight_decay or not training.is_plain_sgd:
-            gradients = {name: gradient.to_dense() for name, gradient in gradients.items()}
-        gradients = adjusted(client, parameters, gradients, adjust, hooks, training)
-        optimizer_step(parameters, gradients, moments, steps_taken, client.lr, training)
-        steps_taken.update(gradients.keys())
-        for parameter in parameters.values():
-            parameter.grad = None
-        met.append(losses.detach())
-    return torch.cat(met)
+    return torch.cat([step(inputs, targets) for inputs, targets in client.batches()])
 
 
 def checked_losses(losses: Any, targets: Tensor, hooks: Hooks) -> Tensor:

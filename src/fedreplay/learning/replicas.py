@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedreplay.data.task import Task
 from fedreplay.learning.habits import Habits
+from fedreplay.learning.replayed import Replayed, replayed_for
 from fedreplay.learning.workers import Spares, single_threaded
 from fedreplay.models.probing import Mode, made_up_inputs, measure, try_out
 from fedreplay.models.snapshot import Snapshot, borrowed
@@ -30,6 +31,7 @@ class Replica:
     first_state: Snapshot
     has_dropout: bool
     channels_last: bool = False
+    replayed: Replayed | None = None
 
     def arrange(self, x: Tensor) -> Tensor:
         # Unlike `contiguous`, `to` sets the strides that torch looks at even for one channel.
@@ -107,7 +109,8 @@ class Replicas:
         if channels_last:
             model.to(memory_format=torch.channels_last)
         loaded = model.state_dict(keep_vars=True).values()
-        return Replica(model, Snapshot(model, loaded), self._habits.has_dropout, channels_last)
+        state, replayed = Snapshot(model, loaded), replayed_for(self._habits, self._device)
+        return Replica(model, state, self._habits.has_dropout, channels_last, replayed)
 
     @cached_property
     def _channels_last(self) -> bool:

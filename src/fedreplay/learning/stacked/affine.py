@@ -95,13 +95,13 @@ class _Symbol:  # noqa: PLW1641
         return _Symbol(self.name, self.scale * factor, self.pull * factor, shift)
 
     def __truediv__(self, divisor: Any) -> _Symbol:
-        return self * (1 / divisor)
+        return self.mul(1 / divisor)
 
     def __neg__(self) -> _Symbol:
         return self * -1
 
     def __rsub__(self, other: Any) -> _Symbol:
-        return -self + other
+        return self.mul(-1).add(other)
 
     __add__ = __radd__ = add
     __sub__ = sub

@@ -3,23 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 import torch
 from torch import Tensor
 
 from fedreplay.learning.client import Client, Setup
 from fedreplay.learning.local import Cohort, LocalTraining, Update, arithmetic
-from fedreplay.learning.optimizer import first_moments, optimizer_step
+from fedreplay.learning.optimizer import Moments, Rate, first_moments, optimizer_step
 from fedreplay.learning.stacked.affine import correction_of
 from fedreplay.learning.stacked.dense_chain import may_train_chains
-from fedreplay.learning.stacked.graphs import Graphs
+from fedreplay.learning.stacked.graphs import Graphs, has_graphs
 from fedreplay.learning.stacked.head import Head, gradients_of, split_of
 from fedreplay.learning.stacked.layers import Step, empty_stack
 from fedreplay.learning.stacked.lifting import Lifted, Stacks
 from fedreplay.learning.stacked.stack import Stack
 from fedreplay.learning.stacked.tiles import Tile
 from fedreplay.learning.weights import Tree, Weights
+
+HOOKED_GRAPH_STEPS = 16  # of a tile, to pay for graphs that serve no other
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,11 @@ class Lanes:
 
     weights: Weights
     parameters: Tree
-    moments: dict[str, list[Tensor]]
+    moments: Moments
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.weights.values(), *chain.from_iterable(self.moments.values())]
 
 
 class Lockstep:
@@ -46,9 +52,10 @@ class Lockstep:
         self._has_own_loss = "loss" in setup.hooks.overridden
         self._adjusts = bool(setup.hooks.gradients_hook or setup.training.clip_norm)
         self._may_split = may_train_chains(setup, real or setup.training)
-        self._capacity, self._lr = 0, 0.0
+        self._capacity = 0
+        self._lr: Rate = 0.0
         self._weights: Weights = {}
-        self._graphs: Graphs | None = None
+        self._graphs = Graphs() if has_graphs(setup.workers.device) else None
 
     def train(self, tile: Tile, cohort: Cohort, clients: Sequence[Client]) -> list[Update]:
         """`clients` are the tile's, in its order. The updates have all weights, unpacked."""
@@ -63,16 +70,20 @@ class Lockstep:
         self._lifted = Lifted(setup, cohort, clients, like) if lifts else None
         losses = like.new_zeros(tile.rows.shape)
         steps = tile.steps(self._stack.dropouts, like)
+        graphs = self._graphs_for(tile)
+        pads = graphs is not None and not self._has_own_loss  # few shapes make few graphs
         for index, (counts, inputs) in enumerate(zip(tile.counts.tolist(), steps, strict=True)):
             setup.workers.check()
             for lanes in self._side_by_side(counts):
-                width = tile.rows.shape[2] if self._graphs else max(counts[lanes])
+                width = tile.rows.shape[2] if pads else max(counts[lanes])
                 ragged = self._stack.mixes_samples and min(counts[lanes]) < max(2, width)
                 is_whole = (lanes.stop - lanes.start, width) == tile.rows.shape[1:]
                 own = inputs if is_whole else [tensor[lanes, :width] for tensor in inputs]
-                step = partial(self._step, lanes, index)
+                step = partial(self._step, lanes, ragged)
                 losses[index, lanes, :width] = (
-                    self._graphs.call(step, ragged, own) if self._graphs else step(ragged, *own)
+                    graphs.call(step, (lanes.start, ragged), own, self._lanes(lanes).state)
+                    if graphs
+                    else step(*own)
                 )
         if self._lifted:
             self._lifted.check_unchanged()
@@ -83,6 +94,13 @@ class Lockstep:
             client.update(trained[seat[0]], met[:, *seat][tile.real[:, *seat]])
             for client, seat in zip(clients, tile.seats, strict=True)
         ]
+
+    def _graphs_for(self, tile: Tile) -> Graphs | None:
+        """A hook's graph holds the numbers and tensors of one tile's clients."""
+        if self._graphs and self._setup.hooks.in_steps:
+            self._graphs.forget()
+            return self._graphs if len(tile.counts) >= HOOKED_GRAPH_STEPS else None
+        return self._graphs
 
     def _side_by_side(self, counts: list[int]) -> Iterator[slice]:
         """The lanes that step together. A user's loss may mix samples, so it gets no padding."""
@@ -109,8 +127,7 @@ class Lockstep:
         own = {name: tensor for name, tensor in starts[0].items() if name not in in_head}
         if len(starts) > self._capacity or own.keys() != self._weights.keys():
             self._allocate(len(starts), own)
-        if lr != self._lr:
-            self._lr, self._graphs = lr, self._new_graphs()
+        self._lr = self._lr.fill_(lr) if isinstance(self._lr, Tensor) else lr
         lanes = self._lanes(slice(0, len(starts)))
         with torch.no_grad():
             for name, tensor in lanes.weights.items():
@@ -131,22 +148,18 @@ class Lockstep:
             for lane, head in enumerate(heads)
         ]
 
-    def _new_graphs(self) -> Graphs | None:
-        """A graph keeps the numbers that it was captured with: the rate, Adam's count, a hook's."""
-        setup = self._setup
-        is_steady = setup.training.optimizer == "sgd" and not (self._has_own_loss or self._adjusts)
-        return Graphs() if setup.workers.device.type == "cuda" and is_steady else None
-
     def _allocate(self, count: int, weights: Weights) -> None:
         self._capacity = count
         self._weights = {name: empty_stack(tensor, count) for name, tensor in weights.items()}
         self._moments = {
-            name: first_moments(self._weights[name], self._setup.training)
+            name: first_moments(self._weights[name], self._setup.training, count)
             for name in self._stack.trained
             if name in weights
         }
         self._views: dict[tuple[int, int], Lanes] = {}
-        self._graphs = self._new_graphs()
+        if self._graphs:
+            self._graphs.forget()
+            self._lr = weights[self._stack.trained[0]].real.new_zeros(())
 
     def _lanes(self, lanes: slice) -> Lanes:
         key = (lanes.start, lanes.stop)
@@ -160,7 +173,6 @@ class Lockstep:
     def _step(
         self,
         lanes: slice,
-        steps_taken: int,
         ragged: bool,
         rows: Tensor,
         labels: Tensor,
@@ -174,8 +186,7 @@ class Lockstep:
         step = Step(own.weights, masks, shares > 0 if ragged else None)
         differentiate = self._head.step if self._head else self._differentiate
         losses, gradients = differentiate(lanes, x, labels, shares, step, own.parameters)
-        counts = dict.fromkeys(gradients, steps_taken)
-        optimizer_step(own.parameters, gradients, own.moments, counts, self._lr, training)
+        optimizer_step(own.parameters, gradients, own.moments, self._lr, training)
         return losses.view(rows.shape)
 
     def _differentiate(
