@@ -17,6 +17,7 @@ from fedreplay.learning.client import Setup
 from fedreplay.learning.hooks import hooks_of
 from fedreplay.learning.local import LocalTraining
 from fedreplay.learning.stacked import compiled, dense_kernels
+from fedreplay.learning.stacked.dense_chain import compile_dense_kernels
 from fedreplay.learning.trainer import Trainer
 from fedreplay.learning.weights import sha256, weights_of
 from fedreplay.learning.workers import Workers
@@ -172,6 +173,14 @@ def test_a_wrong_loop_is_left(monkeypatch, caplog):
     monkeypatch.setattr(dense_kernels, "take_steps", without_momentum)
     assert_as_plain(made(logistic), [9, 6], {"plain"}, momentum=0.5)
     assert "the compiled path differs" in caplog.text
+
+
+def test_what_is_compiled_at_installation_is_what_runs():
+    compile_dense_kernels()
+    signatures = dense_kernels.take_steps.signatures
+    for path in ("auto", "lockstep"):
+        assert "plain" not in train(made(Tutorial, torch.float32), [9, 6], path)[1]
+    assert dense_kernels.take_steps.signatures == signatures
 
 
 def test_divergence_shows():

@@ -28,6 +28,7 @@ from fedreplay.agents.site import OwnData
 from fedreplay.data.dataset import Samples
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.stacked.conv_pool import compile_kernels
+from fedreplay.learning.stacked.dense_chain import compile_dense_kernels
 from fedreplay.settings import settings_from
 
 MAX_REPORT = 3000  # characters that one write to a pipe keeps whole
@@ -64,6 +65,7 @@ def _main() -> None:
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     torch.set_num_threads(1)  # a fork cannot use its parent's threads
     compile_kernels()
+    compile_dense_kernels()
     report({"warm": True})
     parent = Parent()
     run = parent.command()

@@ -22,7 +22,8 @@ from fedreplay.randomness import watched_globals
 # Work is counted in products of a weight and a sample's value, in the forward pass.
 CALL_WORK = 2**30  # between two chances for Ctrl-C
 GROUP_WORK = 2**22  # below which one more thread costs more than it saves
-THREADS_WORK = 2**24  # of a step, above which torch on idle cores beats the loop on one
+THREADS_WORK = 2**26  # of a step, above which torch on idle cores beats the loop on one
+LANES = 32  # with more clients than this for each step of the longest, lockstep is as fast
 MASK_VALUES = 2**21  # drawn at a time
 
 
@@ -37,8 +38,10 @@ class CompiledRule:
         """What each call of `train_compiled` gets. None at all where another path is better."""
         batch_size, workers = self._setup.training.batch_size, self._setup.workers.count
         step_work = [self._weights * min(batch_size, len(p.rows)) for p in participants]
-        has_idle_cores = workers // len(participants) > 1
+        has_idle_cores = workers // len(participants) > 2
         if not self._applies or (has_idle_cores and max(step_work) > THREADS_WORK):
+            return []
+        if len(participants) > LANES * max(participant.steps for participant in participants):
             return []
         groups, work = list[list[Participant]](), GROUP_WORK
         for participant, each in zip(participants, step_work, strict=True):

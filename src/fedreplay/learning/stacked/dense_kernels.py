@@ -191,12 +191,12 @@ def _loss(y: Array, target: float, classes: int, factor: float, d_y: Array) -> A
         d_y[0] = factor * (1 / (1 + np.exp(-y[0])) - target)
         return max(y[0], 0) - target * y[0] + np.log1p(np.exp(-abs(y[0])))
     top, total = y[0], 0.0
-    for i in range(classes):
+    for i in range(len(y)):
         top = max(top, y[i])
-    for i in range(classes):
+    for i in range(len(y)):
         d_y[i] = np.exp(y[i] - top)
         total += d_y[i]
-    for i in range(classes):
+    for i in range(len(y)):
         d_y[i] = factor * (d_y[i] / total - (i == target))
     return np.log(total) + top - y[int(target)]
 
