@@ -11,6 +11,7 @@ from torch import Tensor
 from fedreplay.learning.stacked import kernels, winograd
 from fedreplay.learning.stacked.arrays import channels_first, channels_last, empty
 from fedreplay.learning.stacked.conv import Conv
+from fedreplay.learning.stacked.group_norm import compile_norm_kernels
 from fedreplay.learning.stacked.layers import Step
 
 # Winograd's method transforms every filter in every step, which smaller images do not repay. The
@@ -81,3 +82,4 @@ def compile_kernels() -> None:
     for method in (kernels, winograd):
         out = _Kernels.forward(context, *tensors, method, pad=0, window=2, relu=True)
         _Kernels.backward(context, out)
+    compile_norm_kernels()

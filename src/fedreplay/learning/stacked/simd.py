@@ -127,6 +127,14 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def subtract(_: Any, left: Any, right: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.fsub(*args)
+
+    return left(left, right), emit
+
+
+@intrinsic
 def where_marked(_: Any, marks: Any, offset: Any, mark: Any, vector: Any) -> Any:
     """The lanes whose byte, from `offset` on, is `mark`. The others are zero."""
 
