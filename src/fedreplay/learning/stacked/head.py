@@ -85,8 +85,7 @@ class Head:
         losses = self.chain.take_steps((inputs, 0, 1), steps, *samples, d_inputs)
         gradients = {}
         if d_inputs is not None:
-            d_features = torch.from_numpy(d_inputs.reshape(features.shape))
-            gradients = gradients_of(features, parameters, d_features)
+            gradients = gradients_of(features, parameters, torch.from_numpy(d_inputs))
         with torch.no_grad():
             for name, (pull, shift) in self._terms.items():
                 own = torch.addcmul(shift[lanes], pull[lanes], parameters[name])
@@ -96,7 +95,9 @@ class Head:
 
 def gradients_of(result: Tensor, parameters: Tree, d_result: Tensor) -> Tree:
     """For those parameters on which the result depends."""
-    found = torch.autograd.grad(result, list(parameters.values()), d_result, allow_unused=True)
+    # Given `d_result` itself, torch would import SymPy to compare the shapes.
+    total = result.flatten().dot(d_result.flatten())
+    found = torch.autograd.grad(total, list(parameters.values()), allow_unused=True)
     return {name: g for name, g in zip(parameters, found, strict=True) if g is not None}
 
 

@@ -201,7 +201,7 @@ class Lockstep:
                 scores = self._stack(x, step)
             outputs = scores.flatten(0, 1).to(shares.dtype)
             losses = self._setup.task.losses(outputs, labels.flatten(0, 1))
-        gradients = gradients_of(losses, parameters, shares.flatten())
+        gradients = gradients_of(losses, parameters, shares)
         if lifted and self._adjusts:
             gradients = lifted.gradients(lanes, parameters, gradients)
         return losses.detach(), gradients
