@@ -49,6 +49,13 @@ def player(s: Settings) -> Callable[[], object]:
     return play
 
 
+def processor_seconds() -> float:
+    """Of this process and its workers."""
+    ours = psutil.Process()
+    workers = [child for child in ours.children() if child.cmdline() == ours.cmdline()]
+    return time.process_time() + sum(sum(worker.cpu_times()[:2]) for worker in workers)
+
+
 def in_turns(cases: list[Settings], rounds: int) -> np.typing.NDArray[np.float64]:
     """[case, (seconds, processor seconds)] of a round, as medians."""
     players, times = [player(case) for case in cases], np.zeros((rounds, len(cases), 2))
