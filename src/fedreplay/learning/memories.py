@@ -7,9 +7,10 @@ change, and that checkpoints refer to by name.
 
 import copy
 import os
+import sys
 import tempfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -64,18 +65,35 @@ class Memories:
     def load(self, id: int, device: torch.device) -> Trees | None:
         """A copy of the accepted version. None before the client has one."""
         round = self.accepted.get(id)
-        if round is None:
-            return None
-        stored = self._versions[id, round]
-        if isinstance(stored, bytes):
-            return decode_trees(stored, device)
-        if (content := _read(self.folder / stored)) is None:
-            raise _lost(id, round, self.folder)
-        return decode_trees(content, device)
+        return None if round is None else decode_trees(self._content(id, round), device)
 
     def propose(self, id: int, round: int, trees: Trees) -> None:
+        self._store(id, round, encode_trees(trees))
+
+    def excerpt(self, ids: Iterable[int]) -> Self:
+        """These clients' accepted versions, for a worker process. It touches no file."""
+        part = type(self)(room=sys.maxsize)
+        part.accepted = {id: self.accepted[id] for id in ids if id in self.accepted}
+        part._versions = {version: self._content(*version) for version in part.accepted.items()}
+        return part
+
+    def proposed(self) -> dict[Version, bytes]:
+        """Of an excerpt, for `take_over`."""
+        return {version: self._content(*version) for version in sorted(self._spare)}
+
+    def take_over(self, proposed: Mapping[Version, bytes]) -> None:
+        for version, content in proposed.items():
+            self._store(*version, content)
+
+    def _content(self, id: int, round: int) -> bytes:
+        stored = self._versions[id, round]
+        content = stored if isinstance(stored, bytes) else _read(self.folder / stored)
+        if content is None:
+            raise _lost(id, round, self.folder)
+        return content
+
+    def _store(self, id: int, round: int, content: bytes) -> None:
         self._remove((id, round))
-        content = encode_trees(trees)
         self._spare.add((id, round))
         if len(content) <= self._room:
             self._room -= len(content)

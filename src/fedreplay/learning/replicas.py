@@ -70,12 +70,20 @@ class Replicas:
         if habits.copyable:
             with self._copies.lend():  # the first is made in this thread, as that takes a trial
                 pass
-        if habits.copyable and may_overlap and not drawn:
+        if may_overlap and self.may_overlap:
             with watched_globals(self._device) as drawn:
-                result = work(partial(self._lend, drawn=[], seeds_globals=False), True)
+                result = work(self.lend_unseeded, True)
             if not drawn:  # some batches may draw, though the trial's did not
                 return result
         return work(partial(self._lend, drawn=drawn, seeds_globals=True), False)
+
+    @property
+    def may_overlap(self) -> bool:
+        return self._habits.copyable and not self._habits.drawn
+
+    def lend_unseeded(self, rng: np.random.Generator) -> AbstractContextManager[Replica]:
+        """For a caller that watches the global generators."""
+        return self._lend(rng, drawn=[], seeds_globals=False)
 
     @contextmanager
     def _lend(

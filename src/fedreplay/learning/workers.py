@@ -7,7 +7,9 @@ small model.
 
 import ctypes
 import logging
+import os
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -33,24 +35,35 @@ class Workers:
         self.count = 1 if self.device.type == "cuda" else count or torch.get_num_threads()
         self.stop = threading.Event()
         self._pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
+        self._idle_team: ThreadPoolExecutor | None = None
         _keep_freed_memory()
 
+    def at_once(self, items: int) -> int:
+        """Three items on two cores end sooner if all three share the cores from the start."""
+        return max(1, items if items < 2 * self.count else self.count)
+
     def map(
-        self, work: Callable[[Item], Result], items: Sequence[Item], at_once: int | None = None
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        at_once: int | None = None,
+        threads: int | None = None,
     ) -> list[Result]:
-        """`work` on each item. Cores that get no item help those that do."""
+        """`work` on each item. Cores that get no item help those that do, up to `threads` each."""
         if self.device.type == "cuda":
             with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
                 return [work(item) for item in items]
-        # Three items on two cores end sooner if all three share the cores from the start.
-        at_once = at_once or (len(items) if len(items) < 2 * self.count else self.count) or 1
-        shape = (at_once, max(1, self.count // at_once))
+        at_once = at_once or self.at_once(len(items))
+        threads = max(1, min(threads or self.count, self.count // at_once))
+        if threads > 1 and not self._idle_team:
+            self._idle_team = _stop_spinning()
         if at_once == 1 or len(items) == 1:
-            # In this thread: OpenMP stops spinning, and so slows down, once it has a second team.
-            with torch_threads(shape[1]):
+            with torch_threads(threads):
                 return [work(item) for item in items]
+        # One pool serves any smaller number of items.
+        shape = (max(at_once, self.count // threads) if len(items) <= at_once else at_once, threads)
         if shape not in self._pools:
-            self._pools[shape] = ThreadPoolExecutor(at_once, "worker", _use_threads, shape[1:])
+            self._pools[shape] = ThreadPoolExecutor(shape[0], "worker", use_threads, (threads,))
         futures = [self._pools[shape].submit(work, item) for item in items]
         try:
             return [future.result() for future in futures]
@@ -120,9 +133,24 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _use_threads(count: int) -> None:
+def use_threads(count: int) -> None:
     torch.get_num_threads()  # a thread's first call resets its count, so it must come first
     torch.set_num_threads(count)
+
+
+def _stop_spinning() -> ThreadPoolExecutor:
+    """A sleeping team of OpenMP threads, which lasts as long as the result.
+
+    GNU OpenMP's idle threads spin for milliseconds, which on a busy machine takes the core from the
+    thread that they wait for. Its variables are read only as torch is imported, maybe before we
+    are. But it spins for mere microseconds while it has more threads than cores.
+    """
+    team, ours = ThreadPoolExecutor(1, "idle"), torch.get_num_threads()
+    if sys.platform == "linux" and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+        team.submit(use_threads, len(os.sched_getaffinity(0)))
+        team.submit(torch.ones, 1 << 17).result()
+        torch.set_num_threads(ours)  # new threads start with the last count that any has set
+    return team
 
 
 def _keep_freed_memory() -> None:

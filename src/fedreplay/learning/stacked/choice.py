@@ -32,16 +32,22 @@ class Chooser:
         may_compile = "compiled" in self._allowed
         self._compiled = CompiledRule(model, stack, setup) if stack and may_compile else None
 
-    def choose(self, participants: list[Participant], only_mean: bool) -> tuple[str, Groups]:
+    def choose(
+        self, participants: list[Participant], only_mean: bool, workers: int
+    ) -> tuple[str, Groups]:
         """The path, and the participants of each tile. Give those with most steps first."""
-        stack, training, workers = self._stack, self._setup.training, self._setup.workers.count
+        stack, training = self._stack, self._setup.training
         if stack is None:
             return "plain", []
         count, sizes = len(participants), [len(participant.rows) for participant in participants]
         batch = min(training.batch_size, max(sizes))
         one_full_step = participants[0].steps == 1 and max(sizes) == batch and count > 1
         pooled = one_full_step and only_mean and self._may_pool(stack)
-        if not pooled and self._compiled and (groups := self._compiled.groups(participants)):
+        if (
+            not pooled
+            and self._compiled
+            and (groups := self._compiled.groups(participants, workers))
+        ):
             return "compiled", groups
         if pooled:
             step_flops, needed = sum(sizes) * self._flops, sum(sizes) / self._tile_samples

@@ -34,9 +34,9 @@ class CompiledRule:
         self._setup, self._weights = setup, sum(p.numel() for p in model.parameters())
         self._applies = _suits(model, stack, setup) and _is_affine(model, setup)
 
-    def groups(self, participants: list[Participant]) -> list[list[Participant]]:
+    def groups(self, participants: list[Participant], workers: int) -> list[list[Participant]]:
         """What each call of `train_compiled` gets. None at all where another path is better."""
-        batch_size, workers = self._setup.training.batch_size, self._setup.workers.count
+        batch_size = self._setup.training.batch_size
         step_work = [self._weights * min(batch_size, len(p.rows)) for p in participants]
         has_idle_cores = workers // len(participants) > 2
         if not self._applies or (has_idle_cores and max(step_work) > THREADS_WORK):

@@ -1,0 +1,176 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from torch import nn
+
+from fedreplay.algorithms import Algorithm
+from fedreplay.learning import trainer
+from fedreplay.learning.outside import Outside
+from fedreplay.learning.processes import can_fork
+from fedreplay.simulation import simulate
+from tests.algorithms.runs import network, small_run
+from tests.processes import all_gone, eventually
+
+pytestmark = pytest.mark.skipif(not can_fork(), reason="needs Linux without a GPU")
+HEARD = []
+SCALE = 1.0
+
+
+def workers():
+    ours = psutil.Process()
+    return [
+        child
+        for child in ours.children()
+        if child.status() != psutil.STATUS_ZOMBIE and child.cmdline() == ours.cmdline()
+    ]
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """The final weights' digest, and how many worker processes there were after each round."""
+
+    def play(algorithm, processes=True, then=lambda round: None, **changes):
+        monkeypatch.setattr(trainer, "STEPS_BEFORE_PROCESSES", 0 if processes else sys.maxsize)
+        run, counts = small_run(algorithm, **{"workers": 2} | changes), []
+        simulate(run, lambda round, _: (counts.append(len(workers())), then(round)))
+        assert not workers()
+        return run.weights_sha256(), counts
+
+    return play
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "changes"),
+    [
+        ("fedavg", {"path": "plain"}),
+        ("fedavg", {"edges": 2, "batch_size": 70, "freeze_norm": True}),
+        ("scaffold", {"path": "fused"}),
+        ("fedper", {"path": "plain"}),
+    ],
+)
+def test_processes_give_the_bits_of_threads(play, algorithm, changes):
+    digest, counts = play(algorithm, **changes)
+    assert counts == [0, 2, 2]
+    assert (digest, [0, 0, 0]) == play(algorithm, processes=False, **changes)
+
+
+class Late(Algorithm):
+    """Does something in one client's third round, when processes have long been at work."""
+
+    def __init__(self, act):
+        self.act = act
+
+    def train(self, client, model):
+        if (client.round, client.id) == (3, 1):
+            self.act(model)
+        client.train(model)
+
+
+def test_a_users_error_arrives_as_it_was_raised(play):
+    class OwnError(Exception):
+        def __init__(self, code, *, hint):  # no pickle could rebuild it
+            self.code, self.hint = code, hint
+
+    def fail(_):
+        raise OwnError(7, hint="mine") from KeyError("cause")
+
+    with pytest.raises(OwnError) as caught:
+        play(Late(fail))
+    assert (caught.value.hint, caught.traceback[-1].name) == ("mine", "fail")
+    assert isinstance(caught.value.__cause__, KeyError)
+    assert not workers()
+
+
+def draw(model):
+    next(model.parameters()).data += torch.rand(())
+
+
+def read(_):
+    Path("notes").read_text()
+
+
+def rescale(_):
+    global SCALE  # noqa: PLW0603
+    SCALE += 1
+
+
+@pytest.mark.parametrize("act", [draw, read, rescale])
+def test_work_that_leaves_traces_goes_back_to_threads(play, here, act):
+    (here / "notes").write_text("")
+    before, (digest, counts) = SCALE, play(Late(act))
+    assert counts == [0, 2, 0]
+    assert SCALE - before == (act is rescale)
+    assert digest == play(Late(act), processes=False)[0]
+
+
+def test_what_a_process_prints_is_shown_once(play, capsys):
+    assert play(Late(lambda _: print("hello")))[1] == [0, 2, 2]
+    assert capsys.readouterr().out == "hello\n"
+
+
+def test_a_global_that_changes_between_rounds_is_seen(play, monkeypatch):
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return x * SCALE
+
+    def then(round):
+        monkeypatch.setitem(globals(), "SCALE", 0.5 if round == 2 else 1.0)
+
+    options = {"factory": lambda: network().append(Scaled()), "path": "plain", "then": then}
+    then(0)
+    digest, counts = play("fedavg", **options)
+    assert counts[1] == 2
+    assert digest == play("fedavg", processes=False, **options)[0]
+
+
+def test_the_run_outlasts_a_killed_process(play, caplog):
+    digest, counts = play(
+        "fedavg", then=lambda round: round == 2 and workers()[0].kill(), path="plain"
+    )
+    assert counts == [0, 2, 0]
+    assert "goes on with threads" in caplog.text
+    assert digest == play("fedavg", processes=False, path="plain")[0]
+
+
+def test_code_that_can_reach_anything_changeable_is_not_steady():
+    seen = []
+
+    class Counting(nn.Identity):
+        calls = seen
+
+    def helper():
+        HEARD.append(1)
+
+    for part in (Late(lambda _: helper()), Late(seen.append), Late(lambda _: seen), Counting()):
+        assert not Outside(part).is_steady()
+    assert Outside(network(), nn.TransformerEncoderLayer(4, 2), Late(draw)).is_steady()
+
+
+SCRIPT = """
+from fedreplay.simulation import simulate
+from tests.samples import federation
+run = federation(rounds=10**6, workers=2, clients=4, batch_size=1, path="plain", eval_every=10**6)
+simulate(run)
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_processes_end_with_their_parent(ending):
+    root = Path(__file__).parents[2]
+    parent = psutil.Popen([sys.executable, "-c", SCRIPT], cwd=root, start_new_session=True)
+    try:
+        eventually(lambda: len(parent.children()) == 2)
+        children = parent.children()
+        for child in children:  # so that they cannot end by noticing it
+            child.suspend()
+        os.kill(parent.pid, ending)
+        assert parent.wait(60) == -ending
+        all_gone(children)
+    finally:
+        if parent.poll() is None:
+            parent.kill()
