@@ -69,7 +69,7 @@ def test_a_round_of_full_batches_is_one_step_on_the_tasks_loss(name, path):
     loss(model(data.train.inputs), data.train.labels).backward()
     torch.optim.SGD(model.parameters(), 0.05).step()
     assert_same(run.final_weights(), dict(model.state_dict()))
-    assert run.paths == {"plain" if name == "sequence" else path}
+    assert run.paths == {"lockstep" if (name, path) == ("sequence", "pooled") else path}
     outputs = model(data.test.inputs)
     assert metrics["test_loss"] == pytest.approx(loss(outputs, data.test.labels).item())
     if name == "number":

@@ -1,6 +1,7 @@
 """Dropout masks that depend on the client and the round, and not on the training path."""
 
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fedreplay.learning.attention import scaled_dot_product
+from fedreplay.learning.composites import has_layers, layer_by_layer, scaled_dot_product
 from fedreplay.randomness import generator
 
 # torch's own code, but for its first lines, which would hand the call to `KeyedDropout` again.
@@ -72,11 +73,13 @@ class KeyedDropout(TorchFunctionMode):
 
 
 def _opened(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
-    """For attention with dropout, a form in which that is a call of its own."""
+    """For a call that has dropout within it, a form in which that is a call of its own."""
     if function is F.multi_head_attention_forward and args[10] and kwargs["training"]:
         return _MULTI_HEAD
     if function is F.scaled_dot_product_attention and (any(args[4:5]) or kwargs.get("dropout_p")):
         return scaled_dot_product
+    if has_layers(function, args) and args[5] and args[6]:
+        return partial(layer_by_layer, function)
     return None
 
 

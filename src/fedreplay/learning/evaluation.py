@@ -90,7 +90,9 @@ class Evaluator:
 
     def _scores(self, weights: Weights, samples: Samples, index: Tensor) -> list[Tensor]:
         batches, count = index.to(self._workers.device).split(self._batch), self._workers.count
-        if self.stack_for(samples, batch_sizes(len(index), self._batch)):
+        stack = self._guard.stack
+        has_gain = stack and (stack.is_chain or stack.has_kernels)  # with nothing to stack
+        if has_gain and self.stack_for(samples, batch_sizes(len(index), self._batch)):
             return self._map(self._stacked(weights), samples, batches, count)
 
         def score_all(lend: Lender, together: bool) -> list[Tensor]:

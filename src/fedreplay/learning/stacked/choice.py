@@ -14,6 +14,10 @@ from fedreplay.models.probing import measure
 # a tile in cache; the GPU's bound its memory.
 TILE_WEIGHTS = {"cpu": 1_200_000, "cuda": 120_000_000}
 TILE_VALUES = {"cpu": 100_000, "cuda": 8_000_000}
+# A graph has many small calls, and gains from more clients than fit the cache. Its limits are on
+# stacked weights too, and on the values of all its tensors.
+GRAPH_WEIGHTS = {"cpu": 4_000_000, "cuda": 120_000_000}
+GRAPH_VALUES = {"cpu": 16_000_000, "cuda": 400_000_000}
 # Forward FLOPs of a step, below which one more thread costs more than it saves, and below which our
 # kernels on one thread beat torch's on several. A weight's update counts too.
 WORKER_FLOPS, KERNEL_FLOPS, FLOPS_PER_WEIGHT = 20_000_000, 200_000_000, 40
@@ -27,6 +31,10 @@ class Chooser:
         self._stack, self._setup, self._path = stack, setup, path
         self._allowed = PATHS if path == "auto" else PATHS[: PATHS.index(path) + 1]
         self._tile_samples = max(1, TILE_VALUES[self._device] // math.prod(setup.task.input_shape))
+        self._tile_weights = TILE_WEIGHTS[self._device]
+        if stack and not stack.is_chain:
+            self._tile_samples = max(1, GRAPH_VALUES[self._device] // stack.values)
+            self._tile_weights = GRAPH_WEIGHTS[self._device]
         self._weights = sum(parameter.numel() for parameter in model.parameters())
         self._flops = measure(model, setup.task).flops
         may_compile = "compiled" in self._allowed
@@ -53,7 +61,7 @@ class Chooser:
             step_flops, needed = sum(sizes) * self._flops, sum(sizes) / self._tile_samples
         else:
             step_flops = count * (batch * self._flops + FLOPS_PER_WEIGHT * self._weights)
-            lanes = min(TILE_WEIGHTS[self._device] // self._weights, self._tile_samples // batch)
+            lanes = min(self._tile_weights // self._weights, self._tile_samples // batch)
             needed = count / (max(1, lanes) if "lockstep" in self._allowed else 1)
         useful = max(1, step_flops // WORKER_FLOPS)
         cores = min(workers, useful)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedreplay.learning.composites import attend
 from fedreplay.learning.stacked.layers import Layer, Step
 from fedreplay.learning.stacked.recording import PerSample, Value, leaves, mapped
 from fedreplay.learning.stacked.vmap import vmapped
@@ -61,6 +62,23 @@ class Embedding:
             return (found,)
         is_padding = (tokens == self.padding % tables.shape[1]).unsqueeze(-1)
         return (torch.where(is_padding, found.detach(), found),)
+
+
+@dataclass(frozen=True)
+class Attention:
+    """For all clients' samples at once. It takes queries, keys, values and any mask."""
+
+    is_causal: bool
+    scale: float | None
+
+    def __call__(self, inputs: Sequence[Tensor], step: Step) -> Sequence[Tensor]:
+        batch = inputs[0].shape[:2]
+        rows = [
+            (x if x.shape[:2] == batch else x.expand(*batch, -1, -1, -1)).flatten(0, 1)
+            for x in inputs
+        ]
+        mixed = attend(*rows, is_causal=self.is_causal, scale=self.scale)
+        return (mixed.unflatten(0, batch),)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Modules and functional calls look alike here, since both end in the same functio
 batches of different sizes, show which numbers grow with the batch.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import EllipsisType, NoneType
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fedreplay.data.task import Task
-from fedreplay.learning import attention
+from fedreplay.learning import composites
 from fedreplay.models.probing import made_up_inputs
 
 PROBE_SIZES = (7, 11)
@@ -34,12 +35,24 @@ QUESTIONS = {
     *_getters("ndim", "dtype", "device", "is_nested"),
 }
 COPIES = {Tensor.contiguous, Tensor.clone, torch.clone}
-MAY_DO_NOTHING = {Tensor.to, Tensor.type_as, F.dropout, F.dropout1d, F.dropout2d}
+MAY_DO_NOTHING = {Tensor.to, F.dropout, F.dropout1d, F.dropout2d}
 # Their results depend on how a tensor lies in memory, or change it unseen.
 REFUSED = {Tensor.as_strided, torch.as_strided, *_getters("data")}
-OPENED = {
-    F.multi_head_attention_forward: attention.multi_head,
-    F.scaled_dot_product_attention: attention.scaled_dot_product,
+
+
+def _made_like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, *args, **kwargs: make(*args, **{"dtype": x.dtype, "device": x.device} | kwargs)
+
+
+# These are recorded as plainer calls. The last take nothing from a tensor but its type.
+OPENED: dict[Any, Callable[..., Any]] = {
+    F.multi_head_attention_forward: composites.multi_head,
+    F.scaled_dot_product_attention: composites.scaled_dot_product,
+    Tensor.type_as: lambda x, other: x.to(other.dtype),
+    **{
+        getattr(Tensor, f"new_{n}"): _made_like(getattr(torch, n))
+        for n in ("zeros", "ones", "full")
+    },
 }
 
 
@@ -86,6 +99,10 @@ class Recording:
         if len(axes) > 1:
             raise UnstackableError
         return axes[0] if axes else None
+
+    def values_a_sample(self) -> int:
+        """In all the tensors of a pass."""
+        return sum(math.prod(sized(shape, 1)) for shape in self.shapes if leaves(shape, PerSample))
 
     def holds_for(self, other: "Recording") -> bool:
         """Whether this says what another pass of the same module did."""
@@ -171,6 +188,8 @@ class _Recorder(TorchFunctionMode):
             self._seen.pop(id(args[0]), None)  # each use of a layer counts on the weight itself
         if func in OPENED:
             return self._open(OPENED[func], args, kwargs)
+        if composites.has_layers(func, args):
+            return self._open(composites.layer_by_layer, (func, *args), kwargs)
         if func in REFUSED or kwargs.get("out") is not None:
             raise UnstackableError
         arguments = mapped(self._stand_in, (args, kwargs))
@@ -184,7 +203,7 @@ class _Recorder(TorchFunctionMode):
             self._seen[id(result)] = (result, arguments[0][0], result._version)
         elif all(isinstance(output, Tensor) for output in outputs):
             results = tuple(self._add(output, is_constant) for output in outputs)
-            self.records.append(Record(func, *arguments, results, in_place))
+            self.records.append(Record(func, arguments[0], arguments[1], results, in_place))
         elif not (is_constant and leaves(arguments, Value) and isinstance(result, int | float)):
             raise UnstackableError  # Python may now act on the values of inputs or weights
         return result

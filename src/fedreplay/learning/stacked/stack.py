@@ -28,6 +28,7 @@ class Stack:
     ) -> None:
         self._nodes, self._output = nodes, recording.output
         self.dropouts, self.has_kernels = dropouts, has_kernels
+        self.is_chain, self.values = len(nodes) == 1, recording.values_a_sample()
         self.layers = [layer for node in nodes for layer in _layers_of(node)]
         self.parameter_names = [name for name, _ in probe.named_parameters()]
         self.trained = [name for name, p in probe.named_parameters() if p.requires_grad]
@@ -86,11 +87,13 @@ class Stack:
 def stack_of(probe: nn.Module, task: Task, device: torch.device, precision: str) -> Stack | None:
     """The stacked form of a spare copy on the CPU, in its present mode, or None if it has none."""
     recording = record(probe, task)
-    traced = recording and trace(recording, device)
+    traced = trace(recording, device) if recording else None
     if recording is None or traced is None:
         return None
     graph = _chained(_needed(traced.nodes, recording.output), recording.output)
     nodes, has_kernels = fused(graph, probe, device, precision)
+    # torch's own LSTM is about as fast as our kernel for one client. Its GRU is far from that.
+    has_kernels |= any(call.function is torch.gru for call in recording.records)
     return Stack(nodes, traced.dropouts, recording, probe, has_kernels)
 
 

@@ -12,13 +12,23 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.modules.utils import _pair
 
+from fedreplay.learning.composites import attend
 from fedreplay.learning.dropout import mask_shape
 from fedreplay.learning.stacked import layers
 from fedreplay.learning.stacked.conv import Conv
 from fedreplay.learning.stacked.dense import Linear
 from fedreplay.learning.stacked.independence import keeps_samples_apart
 from fedreplay.learning.stacked.layers import Layer
-from fedreplay.learning.stacked.nodes import Call, Chain, Embedding, Join, Node, Operation, Weight
+from fedreplay.learning.stacked.nodes import (
+    Attention,
+    Call,
+    Chain,
+    Embedding,
+    Join,
+    Node,
+    Operation,
+    Weight,
+)
 from fedreplay.learning.stacked.recording import (
     COUNTER,
     INPUT,
@@ -42,13 +52,16 @@ RESHAPES = {
     *(Tensor.flatten, Tensor.reshape, Tensor.squeeze, Tensor.unsqueeze, Tensor.unflatten),
     Tensor.view,
 }
+PERMUTATIONS = {torch.transpose, torch.permute, Tensor.transpose, Tensor.permute}
 ARITHMETIC = {
     spelling: getattr(torch, name)
     for name in ("add", "sub", "mul", "div")
     for spelling in (getattr(torch, name), getattr(Tensor, name), getattr(Tensor, f"{name}_"))
 }
 # A stacked tensor may lie otherwise in memory than the model's.
-ANY_LAYOUT = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+ANY_LAYOUT: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+# The most for which our kernels beat torch's.
+RECURRENT_UNITS = {torch.lstm: 192, torch.gru: 512}
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,7 @@ class _Tracer:
         self._counters: list[Layer] = []  # of the batch norm that comes next
 
     def read(self, record: Record) -> None:
-        recording, operands = self._recording, leaves(record[1:3], Value)
+        recording, operands = self._recording, leaves((record.args, record.kwargs), Value)
         if all(value.index in recording.constants for value in record.results):
             return
         if record.function is Tensor.add_ and self._is_counter(record.args[0]):
@@ -98,6 +111,10 @@ class _Tracer:
             self._add(Join(ARITHMETIC[record.function]), record.args, record.results)
         elif record.function is F.embedding:
             self._add(_embedding(**record.kwargs), record.args, record.results)
+        elif record.function is attend:
+            self._add(self._attention(*record.args, **record.kwargs), record.args, record.results)
+        elif record.function in RECURRENT_UNITS:
+            self._add(self._recurrent(record), leaves(record.args[:2]), record.results)
         else:
             self._add_call(record)
 
@@ -130,7 +147,8 @@ class _Tracer:
             return Value(len(inputs) - 1)
 
         function = ANY_LAYOUT.get(record.function, record.function)
-        return Call(function, *mapped(placed, record[1:3]), record.in_place), inputs
+        args, kwargs = mapped(placed, (record.args, record.kwargs))
+        return Call(function, args, kwargs, record.in_place), inputs
 
     def _layers(self, record: Record) -> list[Layer] | None:
         """For a call that we know, on one value with samples."""
@@ -147,6 +165,9 @@ class _Tracer:
         options = tuple(item for item in kwargs.items() if item[0] != "inplace")
         if (mask := mask_shape(function, tensor, kwargs)) is not None:
             return [self._dropout(x, mask, kwargs["p"])]
+        if function in PERMUTATIONS:
+            order = function(torch.empty(tuple(range(len(shape)))), *args, **kwargs).shape
+            return [layers.Elementwise(torch.permute, ((0, *(axis + 1 for axis in order)),))]
         if function in RELUS:
             return [layers.RELU]
         if function in ACTIVATIONS:
@@ -210,6 +231,25 @@ class _Tracer:
         else:
             raise UnstackableError
         return self.dropouts[-1]
+
+    def _attention(self, query: Value, *others: Value, is_causal: bool, scale: Any) -> Operation:
+        if self._recording.axis(query) != 0 or any(map(self._recording.axis, others)):
+            raise UnstackableError
+        return Attention(is_causal, scale)
+
+    def _recurrent(self, record: Record) -> Operation:
+        x, _, weights, has_biases, *_, bidirectional, batch_first = record.args
+        names = tuple(self._recording.names.get(value.index, "") for value in leaves(weights))
+        count = 4 if has_biases else 2  # with a projection, there are more
+        if not all(names) or len(names) != count * (1 + bidirectional):
+            raise UnstackableError
+        units = self._recording.shapes[weights[1].index][1]
+        has_gain = self._device.type == "cpu" and units <= RECURRENT_UNITS[record.function]
+        if not has_gain or self._recording.axis(x) != (0 if batch_first else 1):
+            raise UnstackableError
+        from fedreplay.learning.stacked.recurrent import Recurrent
+
+        return Recurrent((names[:count], names[count:])[: 1 + bidirectional], batch_first)
 
     def _linear(self, weight: Value, bias: Value | None = None) -> Layer:
         if len(self._recording.shapes[weight.index]) != 2:
