@@ -80,7 +80,8 @@ def tuning(study: Study) -> pd.DataFrame:
         return f"{count:.1f}" if math.isfinite(count) else "not reached"
 
     rows = []
-    for cell in with_runs(study, {cell.arm: cell for cell in reversed(CELLS)}.values())[::-1]:
+    # That cell of Table 1 is in Table 4 too.
+    for cell in with_runs(study, [cell for cell in CELLS if cell is not TABLE_1[10]]):
         own = trials.merge(study.rows(cell.arm).reindex(columns=OF_A_CELL).head(1))
         tried = {float(t.lr): outcome(t.run, t.status) for t in own.itertuples()}
         listed = "; ".join(f"{lr:g}: {tried[lr]}" for lr in sorted(tried))
@@ -132,13 +133,12 @@ def beside_the_papers(study: Study) -> Figure:
 def curves(study: Study) -> Figure:
     """The first seed's best test accuracy so far. A run ends at the target."""
     figure, axes = plots.panels(2, width=10, height=4)
-    for ax, table, title in zip(
-        axes,
-        (TABLE_4, TABLE_1),
-        ("Local work, at C = 0.1", "Clients, at E = 1, B = 10"),
-        strict=True,
-    ):
-        for index, cell in enumerate(with_runs(study, table.values())):
+    tables = {
+        "Local work, at C = 0.1": [*TABLE_4.values()],
+        "Clients, at E = 1, B = 10": [*TABLE_1.values()],
+    }
+    for ax, (title, cells) in zip(axes, tables.items(), strict=True):
+        for index, cell in enumerate(with_runs(study, cells)):
             accuracy = study.metric(cell.arm, "test_accuracy").sort_index(axis="columns")
             best = 100 * accuracy.iloc[:, 0].dropna().cummax()
             ax.plot(best.index, best, label=cell.label, markevery=[-1], **plots.style(index))

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreplay.data.dataset import Rows
+from fedreplay.data.dataset import DataSettings, Rows
 from fedreplay.data.sources import load_dataset
 from fedreplay.errors import FedreplayError
-from fedreplay.settings import DataSettings
 
 CLIENTS, DIGITS = 1000, 10
 FEWEST = 5  # images of each of a client's two digits
