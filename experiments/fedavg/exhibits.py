@@ -25,7 +25,7 @@ CONTROLS = {
 }
 # In which a trial must equal a cell's runs to be one of its own.
 OF_A_CELL = [
-    *("experiment", "dataset", "scaled_down", "stop_at", "rounds"),
+    *("experiment", "dataset", "scaled_down", "stop_at"),
     *("local_epochs", "batch_size", "clients_per_round"),
 ]
 
@@ -70,14 +70,16 @@ def counts(study: Study) -> pd.DataFrame:
 
 
 def tuning(study: Study) -> pd.DataFrame:
-    """The trials: each rate's rounds to the target on validation data, on the tuning seed."""
+    """The trials: each rate's rounds to the target on validation data, on the tuning seed. A
+    trial is given only as many rounds as the best before it needed."""
     trials = study.results.runs.query("tuning == 'true'")
 
     def outcome(run: str, status: str) -> str:
         if status != "FINISHED":
             return "diverged"
-        count = rounds_to_reach(study.results.curve(run), "val_accuracy", target(study))
-        return f"{count:.1f}" if math.isfinite(count) else "not reached"
+        curve = study.results.curve(run)
+        count = rounds_to_reach(curve, "val_accuracy", target(study))
+        return f"{count:.1f}" if math.isfinite(count) else f"over {curve.index[-1]}"
 
     rows = []
     # That cell of Table 1 is in Table 4 too.
