@@ -29,8 +29,8 @@ class Monitor:
         self.confusions: dict[str, Array] = {}
         # Where clients have models of their own: each edge's weights and message in the best round.
         self.best_edges: list[tuple[Weights, Tree]] = []
-        self.personal_digests: list[str] = []  # of each client, at the last evaluation
-        # Likewise: [client of an edge, (its number, test samples, the sum of their measures)].
+        self.personal_digests: list[str] = []  # of each agent, as it last scored itself
+        # The last evaluation's [client of an edge, (its number, test samples, summed measures)].
         self.client_tests: Array = np.zeros((0, 3))
 
     def score(self, weights: Weights, split: str = "val") -> Score:

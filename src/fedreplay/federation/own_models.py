@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fedreplay.data.dataset import Rows
+from fedreplay.data.dataset import Rows, Samples
 from fedreplay.federation.client_accuracy import Shares, client_metrics
 from fedreplay.federation.monitor import Monitor
 from fedreplay.fleet.hardware import Array
 from fedreplay.learning.client import Client
-from fedreplay.learning.client_scores import ClientScore, score_client
+from fedreplay.learning.client_scores import ClientScore, client_sums, score_client
 from fedreplay.learning.evaluation import Evaluator
 from fedreplay.learning.local import Cohort
-from fedreplay.learning.weights import Weights, copied, moved
+from fedreplay.learning.weights import Tree, Weights, copied, moved, sha256
 from fedreplay.models.snapshot import is_same
 from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.finishing import Metrics
@@ -47,17 +47,24 @@ class OwnModels:
         if not splits:
             return {}
         if has_own_models or self._ask:
-            scores = [score for edge in edges for score in self._scores(edge, splits)]
-            self._monitor.personal_digests = [score.personal_sha256 for score in scores]
-            sums = {split: np.reshape([s.sums[split] for s in scores], (-1, 3)) for split in splits}
+            sums = self._sums(edges, splits)
         else:
             sums = {"test": np.concatenate([self._by_share(edge) for edge in edges])}
         if "test" in sums:
             self._keep(edges, sums["test"])
         return client_metrics(sums, self._evaluator.task)
 
+    def validation_metrics(self, edge: EdgeState) -> Metrics:
+        return client_metrics(self._sums([edge], ["val"]), self._evaluator.task)
+
+    def personal_digests(self, edges: Sequence[EdgeState]) -> list[str]:
+        """Of each client. Those that score themselves sent theirs with their last scores."""
+        if self._ask:
+            return self._monitor.personal_digests
+        return [sha256(c.personal) for e in edges for _, c in _participants(e, _everyone(e))]
+
     def mark_best(self, edges: Sequence[EdgeState]) -> None:
-        self._monitor.best_edges = [(e.weights, _everyone(e).message) for e in edges]
+        self._monitor.best_edges = [(e.weights, _message(e)) for e in edges]
         for edge in edges:
             edge.memories.mark_best()
 
@@ -73,13 +80,11 @@ class OwnModels:
 
     def best(self, edge: EdgeState) -> Iterator[tuple[int, Weights]]:
         """Each client, with the weights by which its best model differs from the monitor's."""
-        assert edge.setup
-        cohort = self.best_cohort(edge)
         shared = moved(self._monitor.best, edge.device)
-        for participant in cohort.participants:
-            own = Client(edge.setup, cohort, participant).own_weights()
+        for number, client in _participants(edge, self.best_cohort(edge)):
+            own = client.own_weights()
             yield (
-                participant.client,
+                number,
                 {n: t for n, t in own.items() if n not in shared or not is_same(t, shared[n])},
             )
 
@@ -87,16 +92,13 @@ class OwnModels:
         self, edge: EdgeState, cohort: Cohort, splits: Sequence[str]
     ) -> dict[int, ClientScore]:
         """By client, for participants whose memory and data this process has."""
-        assert edge.setup
-        scores = {}
-        for participant in cohort.participants:
-            held_out = {
-                split: (self._monitor.splits[split], self.rows[split][participant.client])
-                for split in splits
-            }
-            client = Client(edge.setup, cohort, participant)
-            scores[participant.client] = score_client(client, self._evaluator, held_out)
-        return scores
+        return {
+            number: score_client(client, self._evaluator, self._held_out(number, splits))
+            for number, client in _participants(edge, cohort)
+        }
+
+    def _held_out(self, client: int, splits: Sequence[str]) -> dict[str, tuple[Samples, Rows]]:
+        return {split: (self._monitor.splits[split], self.rows[split][client]) for split in splits}
 
     @cached_property
     def _test_shares(self) -> Shares:
@@ -117,23 +119,40 @@ class OwnModels:
             np.column_stack([clients, sums[:, :2]]) if is_complete else np.zeros((0, 3))
         )
 
-    def _scores(self, edge: EdgeState, splits: Sequence[str]) -> list[ClientScore]:
-        cohort = _everyone(edge)
+    def _sums(self, edges: Sequence[EdgeState], splits: Sequence[str]) -> dict[str, Array]:
         if self._ask:
-            return self._ask(cohort, splits)
-        return list(self.score_here(edge, cohort, splits).values())
+            scores = [score for edge in edges for score in self._ask(_everyone(edge), splits)]
+            self._monitor.personal_digests = [score.personal_sha256 for score in scores]
+            sums = [score.sums for score in scores]
+        else:
+            sums = [
+                client_sums(client, self._evaluator, self._held_out(number, splits))
+                for edge in edges
+                for number, client in _participants(edge, _everyone(edge))
+            ]
+        return {split: np.reshape([own[split] for own in sums], (-1, 3)) for split in splits}
+
+
+def _participants(edge: EdgeState, cohort: Cohort) -> Iterator[tuple[int, Client]]:
+    """Each with its number across all edges. One at a time, as each holds its memory."""
+    assert edge.setup
+    for participant in cohort.participants:
+        yield participant.client, Client(edge.setup, cohort, participant)
+
+
+def _message(edge: EdgeState) -> Tree:
+    assert edge.setup
+    is_needed = "own_weights" in edge.setup.hooks.overridden
+    return copied(edge.broadcast(on_copy=True)) if is_needed else {}
 
 
 def _everyone(edge: EdgeState, round: int | None = None) -> Cohort:
     """All clients of the edge, as they stand after a round: the last one, unless it is named."""
-    assert edge.setup
     round = round or max(1, edge.round - 1)
-    needs_message = "own_weights" in edge.setup.hooks.overridden
-    message = copied(edge.broadcast(on_copy=True)) if needs_message else {}
     return replace(
         cohort_of(edge, np.arange(edge.fleet.size)),
         round=round,
         lr=edge.settings.lr_in(round),
-        message=message,
+        message=_message(edge),
         server_state=sorted(edge.server_state),
     )

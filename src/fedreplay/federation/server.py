@@ -98,7 +98,7 @@ class Federation:
         """The validation score that would decide the best model."""
         if self.setup.hooks.has_own_models:
             # Clients on other hosts may all fail to answer, or have no validation data.
-            metrics = self.own_models.metrics([edge])
+            metrics = self.own_models.validation_metrics(edge)
             return metrics.get(f"client_val_{self.dataset.task.metric}", np.nan)
         return self.monitor.score(edge.weights).headline
 
@@ -197,7 +197,7 @@ class Federation:
         shared = sha256(self.final_weights())
         if not (self.settings.train and self.setup.hooks.first_personal):
             return shared
-        digests = [shared, *self.monitor.personal_digests]
+        digests = [shared, *self.own_models.personal_digests(self.edges)]
         return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
     def state_dict(self) -> dict[str, Any]:

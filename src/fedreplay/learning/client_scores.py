@@ -26,12 +26,18 @@ class ClientScore:
 def score_client(
     client: Client, evaluator: Evaluator, held_out: Mapping[str, tuple[Samples, Rows]]
 ) -> ClientScore:
+    return ClientScore(client_sums(client, evaluator, held_out), sha256(client.personal))
+
+
+def client_sums(
+    client: Client, evaluator: Evaluator, held_out: Mapping[str, tuple[Samples, Rows]]
+) -> dict[str, Sums]:
     weights, sums = client.own_weights(), dict.fromkeys(held_out, (0, 0.0, 0.0))
     for split, (samples, rows) in held_out.items():
         if len(rows):
             score = evaluator.score(weights, samples, rows)
             sums[split] = (len(rows), float(score.measures.sum()), float(score.losses.sum()))
-    return ClientScore(sums, sha256(client.personal))
+    return sums
 
 
 def polled_losses(setup: Setup, cohort: Cohort, evaluator: Evaluator) -> NDArray[np.float64]:
