@@ -12,13 +12,13 @@ from fedreplay.learning.stacked.layers import Step
 from tests.learning.training import assert_same, made, textbook, train
 
 
-def layer_of(pad, relu, pools, is_wide):
-    conv = Conv("weight", "bias", (1, 1), (pad, pad), (1, 1), 1)
+def layer_of(pad, relu, pools, is_wide, stride=1):
+    conv = Conv("weight", "bias", (stride, stride), (pad, pad), (1, 1), 1)
     return ConvPool(conv, 2 if pools else 1, relu, is_wide)
 
 
-def by_torch(x, weight, bias, pad, relu, pools):
-    y = F.conv2d(x, weight, bias, padding=pad)
+def by_torch(x, weight, bias, pad, relu, pools, stride=1):
+    y = F.conv2d(x, weight, bias, stride, pad)
     y = F.max_pool2d(y, 2) if pools else y
     return y.relu() if relu else y
 
@@ -44,7 +44,7 @@ def errors(shape, outputs, side, options, dtype, is_wide=True):
 @pytest.mark.parametrize("seed", range(40))
 def test_kernels_round_like_float32_on_any_shape(seed):
     rng = np.random.default_rng(seed)
-    lanes, samples, height, width = rng.integers((1, 1, 6, 6), (4, 6, 20, 20)).tolist()
+    lanes, samples, height, width = rng.integers((1, 1, 8, 8), (4, 6, 20, 20)).tolist()
     is_wide, relu, pools = (rng.random(3) < (0.6, 0.5, 0.5)).tolist()
     inputs, outputs = (16 * rng.integers(1, 4, 2) if is_wide else rng.integers(1, 40, 2)).tolist()
     side = int(rng.choice((3, 5) if is_wide else (1, 2, 3, 4, 5)))
@@ -53,6 +53,15 @@ def test_kernels_round_like_float32_on_any_shape(seed):
         (lanes, samples, inputs, height, width), outputs, side, options, torch.float32, is_wide
     )
     assert max(found) < 3e-6
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_direct_kernel_takes_any_stride_and_any_inputs(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers((1, 1, 1, 16, 16), (4, 4, 35, 30, 30)).tolist()
+    vectors, side, pad, stride = rng.integers((1, 1, 0, 1), (4, 8, 4, 4)).tolist()
+    options = {"pad": pad, "relu": seed % 2 == 0, "pools": False, "stride": stride}
+    assert max(errors(shape, 16 * vectors, side, options, torch.float32, is_wide=False)) < 3e-6
 
 
 def test_an_image_may_span_several_batches_of_patches():
@@ -76,7 +85,7 @@ def test_a_nan_reaches_its_own_samples_result_and_no_other(channels):
 
 
 def wide_network():
-    """The last convolution's images are too small for Winograd's method."""
+    """The last convolution's images are too small for our kernels."""
     return nn.Sequential(
         *(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.Conv2d(16, 32, 3, padding=1), nn.ReLU()),
         *(nn.Conv2d(32, 16, 5, bias=False), nn.MaxPool2d(2), nn.Conv2d(16, 16, 3), nn.Tanh()),

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedreplay.learning.stacked import kernels, winograd
+from fedreplay.learning.stacked import direct, kernels, winograd
 from fedreplay.learning.stacked.arrays import channels_first, channels_last, empty
 from fedreplay.learning.stacked.conv import Conv
 from fedreplay.learning.stacked.group_norm import compile_norm_kernels
 from fedreplay.learning.stacked.layers import Step
 
-# Winograd's method transforms every filter in every step, which smaller images do not repay. The
-# batch's size has no say, so that the guard's small batches take the same kernels as the run.
+# Each step rearranges every filter, which smaller results do not repay. The batch's size has no
+# say, so that the guard's small batches take the same kernels as the run.
 FEWEST_PIXELS = 16
 
 
@@ -27,12 +27,19 @@ class ConvPool:
     is_wide: bool  # enough for Winograd's method
 
     def __call__(self, x: Tensor, step: Step) -> Tensor:
-        method = winograd if self.is_wide and x.shape[3] * x.shape[4] >= FEWEST_PIXELS else kernels
-        if method is kernels and self.window == 1:
+        (pad, _), (stride, _) = self.conv.padding, self.conv.stride
+        pairs = zip(x.shape[3:], step.weights[self.conv.weight].shape[3:], strict=True)
+        rows, columns = ((side + 2 * pad - reach) // stride + 1 for side, reach in pairs)
+        is_large = rows * columns >= FEWEST_PIXELS
+        if self.window == 1 and not is_large:
             x = self.conv(x, step)
             return x.relu() if self.relu else x
+        method = kernels if self.window == 2 else direct
+        if self.is_wide and is_large:
+            method = winograd
         weight, bias = self.conv.kernel(step)
-        options = (method, self.conv.padding[0], self.window, self.relu)
+        sides = (rows // self.window, columns // self.window)
+        options = (method, (pad, stride, self.window), sides, self.relu)
         return _Kernels.apply(x.to(weight.dtype), weight, bias, *options)  # type: ignore[no-any-return]
 
 
@@ -46,18 +53,14 @@ class _Kernels(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor,
         method: ModuleType,
-        pad: int,
-        window: int,
+        geometry: tuple[int, int, int],
+        sides: tuple[int, int],
         relu: bool,
     ) -> Tensor:
         images, kernel = channels_last(x), np.ascontiguousarray(weight.numpy())
-        sides = [images.shape[2 + i] + 2 * pad - kernel.shape[3 + i] + 1 for i in (0, 1)]
-        shape = (*images.shape[:2], sides[0] // window, sides[1] // window, kernel.shape[1])
+        shape = (*images.shape[:2], *sides, kernel.shape[1])
         out, winners = empty(shape, images.dtype), np.empty(shape, np.uint8)
-        ctx.method, ctx.arrays = (
-            method,
-            (images, kernel, pad, window, winners),
-        )
+        ctx.method, ctx.arrays = method, (images, kernel, geometry, winners)
         shift, floor = np.ascontiguousarray(bias.numpy()), 0.0 if relu else -np.inf
         ctx.method.forward(*ctx.arrays, shift, floor, out)
         return channels_first(out)
@@ -79,7 +82,8 @@ def compile_kernels() -> None:
     """
     context = SimpleNamespace(needs_input_grad=[True])
     tensors = (torch.zeros(1, 1, 16, 4, 4), torch.zeros(1, 16, 16, 3, 3), torch.zeros(1, 16))
-    for method in (kernels, winograd):
-        out = _Kernels.forward(context, *tensors, method, pad=0, window=2, relu=True)
+    for method, window in ((kernels, 2), (winograd, 2), (direct, 1)):
+        sides = (2 // window, 2 // window)
+        out = _Kernels.forward(context, *tensors, method, (0, 1, window), sides, relu=True)
         _Kernels.backward(context, out)
     compile_norm_kernels()

@@ -15,6 +15,7 @@ from fedreplay.learning.stacked.nodes import Chain, Join, Node
 
 # The most weights for which our kernels beat torch's, which use bfloat16 where ours do not.
 FUSED_WEIGHTS = {"float32": 300_000, "bfloat16": 8_000}
+DIRECT_WEIGHTS = {"float32": 20_000, "bfloat16": 0}  # likewise, where no pooling follows
 # Beyond this many filters, transforming them costs a small batch more than Winograd's method saves.
 WINOGRAD_FILTERS = {"float32": 256 * 256, "bfloat16": 0}
 VECTOR = 16  # channels that fill whole registers on every processor
@@ -64,9 +65,14 @@ def _fuse_convolutions(layers: list[Layer], shapes: Shapes, precision: str) -> l
     for start, conv in enumerate(layers):
         if not (isinstance(conv, Conv) and _is_simple(conv)):
             continue
-        shape, tail = shapes[conv.weight], _commuting(layers[start + 1 :])
-        is_wide, pools = _is_wide(shape, precision), any(isinstance(x, Pool) for x in tail)
-        if is_wide or (pools and shape.numel() <= FUSED_WEIGHTS[precision]):
+        shape, is_strided = shapes[conv.weight], conv.stride != (1, 1)
+        tail = _commuting(layers[start + 1 :], may_pool=not is_strided)
+        is_wide = not is_strided and _is_wide(shape, precision)
+        if pools := any(isinstance(layer, Pool) for layer in tail):
+            is_small = shape.numel() <= FUSED_WEIGHTS[precision]
+        else:
+            is_small = shape.numel() <= DIRECT_WEIGHTS[precision] and shape[0] % VECTOR == 0
+        if is_wide or is_small:
             from fedreplay.learning.stacked.conv_pool import ConvPool
 
             fused: list[Layer] = [ConvPool(conv, 2 if pools else 1, RELU in tail, is_wide)]
@@ -76,19 +82,19 @@ def _fuse_convolutions(layers: list[Layer], shapes: Shapes, precision: str) -> l
     return layers
 
 
-def _commuting(layers: list[Layer]) -> list[Layer]:
+def _commuting(layers: list[Layer], may_pool: bool) -> list[Layer]:
     """The first layers, while they are ReLU, channel dropout or one max pooling, in any order."""
-    pooled = False
     for end, layer in enumerate(layers):
-        if isinstance(layer, Pool) and layer.halves_by_maximum and not pooled:
-            pooled = True
+        if isinstance(layer, Pool) and layer.halves_by_maximum and may_pool:
+            may_pool = False
         elif not (layer is RELU or (isinstance(layer, Dropout) and layer.shape[1:] == (1, 1))):
             return layers[:end]
     return layers
 
 
 def _is_simple(conv: Conv) -> bool:
-    return conv.stride == conv.dilation == (1, 1) and conv.groups == len(set(conv.padding)) == 1
+    is_even = len(set(conv.stride)) == len(set(conv.padding)) == 1
+    return is_even and conv.dilation == (1, 1) and conv.groups == 1
 
 
 def _is_wide(shape: torch.Size, precision: str) -> bool:

@@ -4,6 +4,7 @@ Forward, a window's four sums stay in registers and only the winner is written. 
 winners with a gradient cost anything: at most a quarter of the convolution's outputs.
 
 Images are [client, sample, row, column, channel] and weights [client, out, in, row, column].
+A `geometry` is (padding, stride, side of a pooling window). Here the last two are 1 and 2.
 """
 
 from functools import partial
@@ -19,6 +20,7 @@ from fedreplay.learning.stacked.simd import (
     broadcast,
     copy,
     if_greater,
+    lanes_of,
     load,
     store,
 )
@@ -28,8 +30,10 @@ NO_WINNER = 4  # a window's corners are 0 to 3; this one was cut off by the ReLU
 UNROLL = 6  # vectors that _accumulate keeps in registers
 
 kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-inner = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-helper = inner(forceinline=True)
+_private = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper = _private(forceinline=True)
+# It allocates nothing, so it need not count references to arrays, which stalls the stores.
+inner = _private(forceinline=True, _nrt=False)
 
 
 @helper
@@ -40,12 +44,22 @@ def zeros(size: int, like: Array) -> Array:
 
 
 @helper
-def _window_origins(out: Array, side: int, stride: int, channels: int) -> Array:
+def marks_of(floor: float, like: Array) -> Array:
+    """The corners, NO_WINNER and the floor, as numbers that a kernel can broadcast."""
+    marks = zeros(NO_WINNER + 2, like)
+    for corner in range(NO_WINNER + 1):
+        marks[corner] = corner
+    marks[NO_WINNER + 1] = floor
+    return marks
+
+
+@helper
+def _window_origins(out: Array, stride: int, channels: int) -> Array:
     """Where each pooling window's patch starts in a padded image with `stride` values a row."""
     rows, columns = out.shape[2:4]
     origins = np.empty(rows * columns, np.intp)
     for window in range(rows * columns):
-        origins[window] = side * (window // columns * stride + window % columns * channels)
+        origins[window] = 2 * (window // columns * stride + window % columns * channels)
     return origins
 
 
@@ -71,8 +85,7 @@ def _pool(sums: Any, marks: Array, out: Array, winners: Array, at: int, count: i
 def forward(
     images: Array,
     weight: Array,
-    pad: int,
-    window: int,
+    geometry: Any,
     winners: Array,
     bias: Array,
     floor: float,
@@ -81,16 +94,13 @@ def forward(
     """Fill `out` with each window's maximum, at least `floor`, and `winners` with its corner."""
     clients, samples, height, width, channels = images.shape
     outputs, _, tall, wide = weight.shape[1:]
-    lanes = REGISTER_BYTES // images.itemsize
+    lanes, pad = lanes_of(images), geometry[0]
     line, stride, taps = width * channels, (width + 2 * pad) * channels, tall * wide * channels
-    origins = _window_origins(out, window, stride, channels)
+    origins = _window_origins(out, stride, channels)
     windows, pixels = len(origins), images.reshape(-1)
     canvas = zeros((height + 2 * pad) * stride, images)
     packed = zeros((outputs + lanes) * taps, images)
-    biases, marks = zeros(outputs, images), zeros(NO_WINNER + 2, images)
-    for corner in range(NO_WINNER + 1):
-        marks[corner] = corner
-    marks[NO_WINNER + 1] = floor
+    biases, marks = zeros(outputs, images), marks_of(floor, images)
     offsets = np.empty(taps, np.intp)
     for tap in range(taps):
         offsets[tap] = tap // (wide * channels) * stride + tap % (wide * channels)
@@ -99,7 +109,7 @@ def forward(
         for output in range(outputs):
             biases[output] = bias[client, output]
             start = output // lanes * taps * lanes + output % lanes
-            _exchange(weight[client, output], packed, (start, wide * channels * lanes, lanes), True)
+            exchange(weight[client, output], packed, (start, wide * channels * lanes, lanes), True)
         for image in range(client * samples, (client + 1) * samples):
             inset = pad * (stride + channels)
             copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
@@ -131,7 +141,7 @@ def _accumulate(
 ) -> None:
     """Add to the patch at `at` a weighted sum of patches of `source`: the terms in `span`."""
     factors, starts, constants = terms
-    lanes = REGISTER_BYTES // to.itemsize
+    lanes = lanes_of(to)
     for i in range(0, len(offsets) if span[1] > span[0] else 0, UNROLL):
         s0 = s1 = s2 = s3 = s4 = s5 = broadcast(constants, 0)
         for term in range(span[0], span[1]):
@@ -149,7 +159,7 @@ def _accumulate(
 
 
 @helper
-def _exchange(weight: Array, packed: Array, strides: Any, pack: bool) -> None:
+def exchange(weight: Array, packed: Array, strides: Any, pack: bool) -> None:
     """Copy one output's [in, row, column] weights into their packed order, or back out of it."""
     channels, tall, wide = weight.shape
     for row in range(tall):
@@ -167,8 +177,7 @@ def _exchange(weight: Array, packed: Array, strides: Any, pack: bool) -> None:
 def backward(
     images: Array,
     weight: Array,
-    pad: int,
-    window: int,
+    geometry: Any,
     winners: Array,
     d_out: Array,
     d_images: Array,
@@ -178,9 +187,9 @@ def backward(
     """Fill the gradients of weight and bias, and of the images unless `d_images` is empty."""
     clients, samples, height, width, channels = images.shape
     outputs, _, tall, wide = weight.shape[1:]
-    lanes = REGISTER_BYTES // images.itemsize
+    lanes, pad = lanes_of(images), geometry[0]
     line, stride = width * channels, (width + 2 * pad) * channels
-    origins = _window_origins(d_out, window, stride, channels)
+    origins = _window_origins(d_out, stride, channels)
     windows, inset, area = len(origins), pad * (stride + channels), (height + 2 * pad) * stride
     shifts = np.array([0, channels, stride, stride + channels, 0])
     pixels, d_pixels = images.reshape(-1), d_images.reshape(-1)
@@ -205,7 +214,7 @@ def backward(
 
     for client in range(clients):
         for output in range(outputs if d_pixels.size else 0):
-            _exchange(weight[client, output], packed, (output * patch, per_row * lanes, 1), True)
+            exchange(weight[client, output], packed, (output * patch, per_row * lanes, 1), True)
         d_packed.fill(0)
         sums = zeros(outputs, images)
         for image in range(client * samples, (client + 1) * samples):
@@ -252,6 +261,6 @@ def backward(
             copy_rows(d_pixels, image * height * line, line, d_canvas, inset, stride, height, line)
         for output in range(outputs):
             d_bias[client, output] = sums[output]
-            _exchange(
+            exchange(
                 d_weight[client, output], d_packed, (output * patch, per_row * lanes, 1), False
             )

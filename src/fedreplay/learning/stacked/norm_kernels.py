@@ -8,11 +8,11 @@ import numpy as np
 
 from fedreplay.learning.stacked.kernels import Array, helper, kernel
 from fedreplay.learning.stacked.simd import (
-    REGISTER_BYTES,
     add,
     add_product,
     broadcast,
     if_greater,
+    lanes_of,
     load,
     store,
     subtract,
@@ -45,7 +45,7 @@ def forward(
 ) -> None:
     """Fill `moments`, and `out` with at least `floor`. An empty `shortcut` is not added."""
     clients, samples, height, width, channels = images.shape
-    lanes, line = REGISTER_BYTES // images.itemsize, width * channels
+    lanes, line = lanes_of(images), width * channels
     constants, scales = np.zeros(2, images.dtype), np.empty(channels, images.dtype)
     constants[1] = floor
     zero, lowest = broadcast(constants, 0), broadcast(constants, 1)
@@ -103,7 +103,7 @@ def backward(
 ) -> None:
     """Add to the gradients of weight and bias, and fill the others, which may be one array."""
     clients, samples, height, width, channels = images.shape
-    lanes, line = REGISTER_BYTES // images.itemsize, width * channels
+    lanes, line = lanes_of(images), width * channels
     constants, scales = np.zeros(2, images.dtype), np.empty(channels, images.dtype)
     constants[1] = floor
     zero, lowest = broadcast(constants, 0), broadcast(constants, 1)

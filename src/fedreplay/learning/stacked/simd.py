@@ -42,6 +42,12 @@ def _repeat(builder: Any, value: Any, lanes: int) -> Any:
 
 
 @intrinsic
+def lanes_of(_: Any, array: Any) -> Any:
+    """How many of its elements fill a vector. Unlike `itemsize`, the compiler knows it."""
+    return types.intp(array), lambda *_: INTP(Vector(array.dtype).lanes)
+
+
+@intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The vector that starts at `offset`."""
 

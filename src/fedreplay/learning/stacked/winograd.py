@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fedreplay.learning.stacked.blocks import BLOCK_ROWS, add_block, write_block
 from fedreplay.learning.stacked.kernels import (
     NO_WINNER,
     Array,
@@ -20,14 +21,14 @@ from fedreplay.learning.stacked.kernels import (
     helper,
     inner,
     kernel,
+    marks_of,
     zeros,
 )
 from fedreplay.learning.stacked.simd import (
-    REGISTER_BYTES,
     add,
-    block_product,
     broadcast,
     if_greater,
+    lanes_of,
     load,
     sandwich,
     store,
@@ -37,7 +38,6 @@ from fedreplay.learning.stacked.simd import (
 # With infinity. These are exact in binary, and round less than the usual 1 and 2.
 NODES = np.array([0, 0.625, -0.625, 1.5, -1.5])
 SIDE, POINTS = 6, 36
-ROWS = REGISTER_BYTES // 8  # of a product's block, whose sums take half of the registers
 BATCH_BYTES, FEWEST_PATCHES = 400_000, 64
 
 
@@ -56,7 +56,7 @@ def _by_filter(for_3: Array, for_5: Array) -> Any:
     """The transform by one matrix or the other, as the filter's side says."""
     small, large = sandwich(for_3), sandwich(for_5)
 
-    @helper
+    @inner
     def transform(side: int, to: Array, to_place: Any, source: Array, place: Any) -> None:
         if side == 3:
             small(to, to_place, source, place)
@@ -71,26 +71,24 @@ _from_filter = _by_filter(_powers(3) / _DIVISORS, _powers(5) / _DIVISORS)
 _to_filter = _by_filter((_powers(3) / _DIVISORS).T, (_powers(5) / _DIVISORS).T)
 _from_outputs = _by_filter(_powers(4), _powers(2))
 _to_outputs = _by_filter(_powers(4).T, _powers(2).T)
-_wide_block, _narrow_block = block_product(ROWS, 2), block_product(ROWS, 1)
-_add_wide_block, _add_narrow_block = block_product(ROWS, 2, True), block_product(ROWS, 1, True)
 
 
 @helper
 def _matrices(rows: int, columns: int, like: Array) -> Array:
     """With a spare row, so that the points do not compete for the same places in the cache."""
-    lanes, size = REGISTER_BYTES // like.itemsize, POINTS * (rows + 1) * columns
+    lanes, size = lanes_of(like), POINTS * (rows + 1) * columns
     spare = np.empty(size + lanes, like.dtype)
-    start = -np.intp(spare.ctypes.data) % REGISTER_BYTES // like.itemsize
+    start = -np.intp(spare.ctypes.data) % lanes_of(like)
     return spare[start : start + size].reshape(columns // lanes, POINTS, rows + 1, lanes)
 
 
-@helper
+@inner
 def _at(matrices: Array, vector: int, point: int, row: int) -> int:
-    lanes = REGISTER_BYTES // matrices.itemsize
+    lanes = lanes_of(matrices)
     return ((vector * POINTS + point) * matrices.shape[2] + row) * lanes
 
 
-@helper
+@inner
 def _points(matrices: Array, vector: int, row: int) -> Any:
     """The place of one entry's 6x6 points."""
     return _at(matrices, vector, 0, row), _at(matrices, 0, SIDE, 0), _at(matrices, 0, 1, 0)
@@ -99,38 +97,32 @@ def _points(matrices: Array, vector: int, row: int) -> Any:
 @inner
 def _multiply(to: Array, left: Array, right: Array, point: int, rows: int) -> None:
     """to = left @ right, at one point."""
-    lanes = REGISTER_BYTES // to.itemsize
+    lanes = lanes_of(to)
     depth = (len(left), lanes)
     for vector in range(0, len(to), 2):
         b = (_at(right, vector, point, 0), _at(right, 1, 0, 0), lanes * lanes, lanes)
-        for row in range(0, rows, ROWS):
+        for row in range(0, rows, BLOCK_ROWS):
             a = (_at(left, 0, point, row), lanes, _at(left, 1, 0, 0), 1)
             place = (_at(to, vector, point, row), lanes, _at(to, 1, 0, 0))
-            if vector + 1 < len(to):
-                _wide_block(to, place, left, a, right, b, depth)
-            else:
-                _narrow_block(to, place, left, a, right, b, depth)
+            write_block(to, place, left, a, right, b, depth, len(to) - vector)
 
 
 @inner
 def _add_transposed(to: Array, left: Array, right: Array, point: int, rows: int) -> None:
     """to += left.T @ right, at one point."""
-    lanes = REGISTER_BYTES // to.itemsize
+    lanes = lanes_of(to)
     for vector in range(0, len(to), 2):
         b = (_at(right, vector, point, 0), _at(right, 1, 0, 0), 0, lanes)
-        for row in range(0, len(left) * lanes, ROWS):
+        for row in range(0, len(left) * lanes, BLOCK_ROWS):
             a = (_at(left, row // lanes, point, 0) + row % lanes, 1, 0, lanes)
             place = (_at(to, vector, point, row), lanes, _at(to, 1, 0, 0))
-            if vector + 1 < len(to):
-                _add_wide_block(to, place, left, a, right, b, (1, rows))
-            else:
-                _add_narrow_block(to, place, left, a, right, b, (1, rows))
+            add_block(to, place, left, a, right, b, (1, rows), len(to) - vector)
 
 
-@inner
+@helper
 def _transform_filters(to: Array, weight: Array, row_step: int, column_step: int) -> None:
     """The steps count filters, and so say whether inputs or outputs are the matrices' rows."""
-    lanes, side = REGISTER_BYTES // to.itemsize, weight.shape[2]
+    lanes, side = lanes_of(to), weight.shape[2]
     taps, values = side * side, weight.reshape(-1)
     filters = zeros(lanes * taps * lanes, weight)
     for vector in range(len(to)):
@@ -148,10 +140,10 @@ def _transform_filters(to: Array, weight: Array, row_step: int, column_step: int
                 _from_filter(side, to, _points(to, vector, first + row), filters, place)
 
 
-@inner
+@helper
 def _restore_filters(weight: Array, matrices: Array) -> None:
     """The transpose of `_transform_filters`, for matrices whose rows are inputs."""
-    lanes, (_, channels, side, _) = REGISTER_BYTES // weight.itemsize, weight.shape
+    lanes, (_, channels, side, _) = lanes_of(weight), weight.shape
     size, values = channels * side * side, weight.reshape(-1)
     filters = zeros(size * lanes, weight)
     for vector in range(len(matrices)):
@@ -175,7 +167,7 @@ def _layout(images: Array, out: Array, side: int, pad: int, window: int) -> Any:
     canvas = zeros((height + 2 * pad + step) * stride, images)
     fitting = BATCH_BYTES // (POINTS * (channels + out.shape[4]) * images.itemsize)
     batches = max(1, samples * down * across // max(fitting, FEWEST_PATCHES))
-    batch = max(1, -(-samples * down * across // (batches * ROWS))) * ROWS
+    batch = max(1, -(-samples * down * across // (batches * BLOCK_ROWS))) * BLOCK_ROWS
     return step, down, across, canvas, stride, batch
 
 
@@ -186,19 +178,19 @@ def _transform_patches(
     """One client's patches from `first` on. The canvas keeps its image between calls."""
     step, down, across, canvas, stride, _ = layout
     _, height, width, channels = images.shape
-    lanes, line, pixels = REGISTER_BYTES // to.itemsize, width * channels, images.reshape(-1)
+    lanes, line = lanes_of(to), width * channels
     for row in range(count):
         image, patch = divmod(first + row, down * across)
         if patch == 0:
             inset = pad * (stride + channels)
-            copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
+            copy_rows(canvas, inset, stride, images, image * height * line, line, height, line)
         origin = step * (patch // across * stride + patch % across * channels)
         for vector in range(len(to)):
             place = (origin + vector * lanes, stride, channels)
             _from_patch(to, _points(to, vector, row), canvas, place)
 
 
-@helper
+@inner
 def _windows(out: Array, layout: Any, window: int, client: int, index: int) -> Any:
     """Where a patch's results start in `out`, and how many rows and columns of them exist."""
     step, down, across = layout[0], layout[1], layout[2]
@@ -210,12 +202,31 @@ def _windows(out: Array, layout: Any, window: int, client: int, index: int) -> A
     return start, min(span, height - top), min(span, width - left)
 
 
+@inner
+def _write_results(
+    out: Array, winners: Array, window: int, square: Array, shift: Any, marks: Array, at: Any
+) -> None:
+    """Add the bias to a square of outputs, and pool it."""
+    lanes, (start, rows, columns) = lanes_of(out), at
+    lowest, none = broadcast(marks, NO_WINNER + 1), broadcast(marks, NO_WINNER)
+    for row in range(rows):
+        for column in range(columns):
+            best, winner = lowest, none
+            for corner in range(4 if window == 2 else 1):
+                cell = window * (4 * row + column) + corner // 2 * 4 + corner % 2
+                value = add(load(square, cell * lanes), shift)
+                winner = if_greater(value, best, broadcast(marks, corner), winner)
+                best = if_greater(value, best, value, best)
+            target = start + (row * out.shape[3] + column) * out.shape[4]
+            store(out, target, best, lanes)
+            store(winners, target, winner, lanes)
+
+
 @kernel
 def forward(
     images: Array,
     weight: Array,
-    pad: int,
-    window: int,
+    geometry: Any,
     winners: Array,
     bias: Array,
     floor: float,
@@ -223,15 +234,12 @@ def forward(
 ) -> None:
     """As `kernels.forward`, for pooling windows whose side is 2, or 1 for no pooling."""
     outputs, channels, side, _ = weight.shape[1:]
-    lanes, width = REGISTER_BYTES // images.itemsize, out.shape[3]
+    lanes, (pad, _, window) = lanes_of(images), geometry
     layout = _layout(images, out, side, pad, window)
     total, batch = images.shape[1] * layout[1] * layout[2], layout[5]
     filters = _matrices(channels, outputs, images)
     patches, products = _matrices(batch, channels, images), _matrices(batch, outputs, images)
-    square, marks = zeros(16 * lanes, images), zeros(NO_WINNER + 2, images)
-    for corner in range(NO_WINNER + 1):
-        marks[corner] = corner
-    marks[NO_WINNER + 1] = floor
+    square, marks = zeros(16 * lanes, images), marks_of(floor, images)
 
     for client in range(len(images)):
         _transform_filters(filters, weight[client], np.intp(1), channels)
@@ -246,18 +254,27 @@ def forward(
                     points = _points(products, vector, patch)
                     _to_outputs(side, square, (0, 4 * lanes, lanes), products, points)
                     shift = load(bias, client * outputs + vector * lanes)
-                    for row in range(rows):
-                        for column in range(columns):
-                            best = broadcast(marks, NO_WINNER + 1)
-                            winner = broadcast(marks, NO_WINNER)
-                            for corner in range(4 if window == 2 else 1):
-                                cell = window * (4 * row + column) + corner // 2 * 4 + corner % 2
-                                value = add(load(square, cell * lanes), shift)
-                                winner = if_greater(value, best, broadcast(marks, corner), winner)
-                                best = if_greater(value, best, value, best)
-                            at = start + (row * width + column) * outputs + vector * lanes
-                            store(out, at, best, lanes)
-                            store(winners, at, winner, lanes)
+                    at = (start + vector * lanes, rows, columns)
+                    _write_results(out, winners, window, square, shift, marks, at)
+
+
+@inner
+def _read_gradients(
+    d_out: Array, winners: Array, window: int, square: Array, zero: Any, at: Any
+) -> Any:
+    """The transpose of `_write_results`. Returns the square's sum."""
+    lanes, (start, rows, columns), total = lanes_of(d_out), at, zero
+    for cell in range(16):
+        store(square, cell * lanes, zero, lanes)
+    for row in range(rows):
+        for column in range(columns):
+            source = start + (row * d_out.shape[3] + column) * d_out.shape[4]
+            for corner in range(4 if window == 2 else 1):
+                cell = window * (4 * row + column) + corner // 2 * 4 + corner % 2
+                value = where_marked(winners, source, corner, load(d_out, source))
+                store(square, cell * lanes, value, lanes)
+                total = add(total, value)
+    return total
 
 
 @inner
@@ -267,7 +284,7 @@ def _restore_patches(
     """The transpose of `_transform_patches`: where patches overlap, they add up."""
     step, down, across, _, stride, _ = layout
     _, height, width, channels = images.shape
-    lanes, line, pixels = REGISTER_BYTES // images.itemsize, width * channels, images.reshape(-1)
+    lanes, line = lanes_of(images), width * channels
     for row in range(count):
         image, patch = divmod(first + row, down * across)
         origin = step * (patch // across * stride + patch % across * channels)
@@ -276,7 +293,7 @@ def _restore_patches(
             _add_to_patch(canvas, place, matrices, _points(matrices, vector, row))
         if patch == down * across - 1:
             inset = pad * (stride + channels)
-            copy_rows(pixels, image * height * line, line, canvas, inset, stride, height, line)
+            copy_rows(images, image * height * line, line, canvas, inset, stride, height, line)
             canvas.fill(0)
 
 
@@ -284,8 +301,7 @@ def _restore_patches(
 def backward(
     images: Array,
     weight: Array,
-    pad: int,
-    window: int,
+    geometry: Any,
     winners: Array,
     d_out: Array,
     d_images: Array,
@@ -294,7 +310,7 @@ def backward(
 ) -> None:
     """As `kernels.backward`."""
     outputs, channels, side, _ = weight.shape[1:]
-    lanes, width = REGISTER_BYTES // images.itemsize, d_out.shape[3]
+    lanes, (pad, _, window) = lanes_of(images), geometry
     layout = _layout(images, d_out, side, pad, window)
     total, batch = images.shape[1] * layout[1] * layout[2], layout[5]
     filters, d_filters = _matrices(outputs, channels, images), _matrices(channels, outputs, images)
@@ -313,17 +329,8 @@ def backward(
             for patch in range(count):
                 start, rows, columns = _windows(d_out, layout, window, client, first + patch)
                 for vector in range(len(d_products)):
-                    for cell in range(16):
-                        store(square, cell * lanes, zero, lanes)
-                    d_shift = zero
-                    for row in range(rows):
-                        for column in range(columns):
-                            at = start + (row * width + column) * outputs + vector * lanes
-                            for corner in range(4 if window == 2 else 1):
-                                cell = window * (4 * row + column) + corner // 2 * 4 + corner % 2
-                                value = where_marked(winners, at, corner, load(d_out, at))
-                                store(square, cell * lanes, value, lanes)
-                                d_shift = add(d_shift, value)
+                    place = (start + vector * lanes, rows, columns)
+                    d_shift = _read_gradients(d_out, winners, window, square, zero, place)
                     at = client * outputs + vector * lanes
                     store(d_bias, at, add(load(d_bias, at), d_shift), lanes)
                     points = _points(d_products, vector, patch)
