@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedreplay.errors import FedreplayError
+from fedreplay.imports import uncollected
 from fedreplay.jobs.console import command, show
 
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ def main() -> None:
             Path(name.removeprefix("results_dir=")) for name in options.folders or ["results"]
         ]
         request = _request(options)
-        from fedreplay.analysis.grouping import refuse_bad_names
-        from fedreplay.analysis.results import Results, is_export
-        from fedreplay.tracking.loading import load_results
+        with uncollected():
+            from fedreplay.analysis.grouping import refuse_bad_names
+            from fedreplay.analysis.results import is_export
 
-        results = Results.merge([load_results(folder) for folder in folders])
+        results = _load(folders, options.replace, request.papers)
         refuse_bad_names(request.names, results)
         home = Path("results") if is_export(folders[0]) else folders[0]
         # The clients' names stay out of the report's folder, which gets published.
@@ -52,6 +53,23 @@ def main() -> None:
             present_grid(results, out, request, options.rows, options.columns)
         else:
             present(results, out, request)
+
+
+def _load(folders: Sequence[Path], replacing: Sequence[str], papers: Sequence[str]) -> "Results":
+    with uncollected():
+        from fedreplay.analysis.catalogue import known_papers
+        from fedreplay.analysis.replacing import replaced
+        from fedreplay.analysis.results import Results
+        from fedreplay.tracking.loading import load_results
+
+    if replacing and len(folders) < 2:
+        raise FedreplayError("--replace needs two folders before it: the earlier, then the newer")
+    first, *later = map(load_results, folders)
+    if not replacing:
+        return Results.merge([first, *later])
+    results, changes = replaced(first, Results.merge(later), replacing, known_papers(papers))
+    print(*changes, "", sep="\n")
+    return results
 
 
 def present(results: "Results", out: Path, request: Request) -> None:
@@ -129,6 +147,15 @@ def _parser() -> argparse.ArgumentParser:
         "folders", nargs="*", help="results folders, or folders of exported CSV (default: results)"
     )
     parser.add_argument("--out", type=Path, help="default: report, inside the results folder")
+    parser.add_argument(
+        "--replace",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="take only these experiments or papers from the later folders, in place of their "
+        "earlier or scaled-down runs in the first",
+    )
     parser.add_argument(
         "--by-client",
         action="store_true",
