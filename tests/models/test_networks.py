@@ -28,6 +28,8 @@ def built(name, task, **arguments):
         ("mlp", MNIST, 199_210),
         ("lenet", MNIST, 61_706),
         ("lenet", CIFAR, 62_006),
+        ("lenet_bn", MNIST, 61_706 + 2 * (6 + 16)),
+        ("mlp_bn", MNIST, 199_210 + 2 * (200 + 200)),
         ("fedavg_cnn", MNIST, 1_663_370),
         ("resnet8_gn", CIFAR, 78_042),
         ("resnet20_gn", CIFAR, 272_474),

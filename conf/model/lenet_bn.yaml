@@ -1,0 +1,1 @@
+_target_: fedreplay.models.lenet_bn

@@ -1,0 +1,3 @@
+# @package _global_
+scaled_down: true
+rounds: 3
