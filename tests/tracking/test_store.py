@@ -2,8 +2,10 @@
 
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -11,6 +13,22 @@ from fedreplay.tracking import recorder
 from fedreplay.tracking.loading import load_results
 from fedreplay.tracking.store import Store
 from tests.processes import SMALL, fedreplay, hashes, main, runs
+
+
+def test_a_new_folders_database_is_as_mlflow_would_make_it(here):
+    from mlflow import MlflowClient  # after our own import, which turns its telemetry off
+
+    def content(file):
+        with closing(sqlite3.connect(file)) as database:
+            # Constraints come in any order.
+            tables = database.execute("SELECT name, sql FROM sqlite_master").fetchall()
+            version = database.execute("SELECT * FROM alembic_version").fetchall()
+        return version, {name: sorted(re.findall(r"\w+", sql or "")) for name, sql in tables}
+
+    MlflowClient(f"sqlite:///{here}/own.db")
+    Store("first").experiment_id("mine")
+    assert [each.name for each in Store("second").client.search_experiments()] == ["Default"]
+    assert content("second/mlflow.db") == content("own.db")
 
 
 def test_deleted_and_edited_tags_lose_no_result(here, capsys):

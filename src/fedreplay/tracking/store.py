@@ -48,9 +48,12 @@ def _create_database(path: Path) -> None:
         from mlflow.store.db.utils import _initialize_tables
         from sqlalchemy import create_engine
 
-        with closing(sqlite3.connect(":memory:")) as database:
-            _initialize_tables(create_engine("sqlite://", creator=lambda: database))
-            return np.frombuffer(database.serialize(), np.uint8)
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, path.name)
+            with closing(sqlite3.connect(file)) as database:
+                database.execute("PRAGMA synchronous = OFF")
+                _initialize_tables(create_engine("sqlite://", creator=lambda: database))
+            return np.fromfile(file, np.uint8)
 
     with suppress(OSError):  # without a cache, MLflow creates it
         empty = cached_array("mlflow", (VERSION, sqlite3.sqlite_version), migrated)
