@@ -75,10 +75,14 @@ def swept_keys(arguments: Sequence[str]) -> set[str]:
             values = alternatives(argument) if "=" in argument else [argument]
             if values is None or len(values) > 1:
                 keys.add(key(argument))
-                if key(argument) == "replay.job":
-                    lines = [set(shlex.split(e.text)) for e in parsed(argument).sweep_iterator()]
-                    keys |= set(map(key, set.union(*lines) - set.intersection(*lines)))
+                keys |= _differing(argument) if key(argument) == "replay.job" else set()
     return keys
+
+
+def _differing(jobs: str) -> set[str]:
+    texts = (getattr(each, "text", str(each)) for each in parsed(jobs).sweep_iterator())
+    lines = [set(shlex.split(text)) for text in texts]
+    return set(map(key, set.union(*lines) - set.intersection(*lines)))
 
 
 def job_name(config: DictConfig, hydra: Any) -> str:
