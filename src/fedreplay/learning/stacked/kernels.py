@@ -63,7 +63,7 @@ def _window_origins(out: Array, stride: int, channels: int) -> Array:
     return origins
 
 
-@helper
+@inner
 def copy_rows(
     to: Array, at: int, to_stride: int, source: Array, start: int, stride: int, rows: int, size: int
 ) -> None:
@@ -71,7 +71,7 @@ def copy_rows(
         copy(to, at + row * to_stride, source, start + row * stride, size)
 
 
-@helper
+@inner
 def _pool(sums: Any, marks: Array, out: Array, winners: Array, at: int, count: int) -> None:
     best, winner = broadcast(marks, NO_WINNER + 1), broadcast(marks, NO_WINNER)
     for corner in range(4):
@@ -135,7 +135,7 @@ def forward(
                     _pool((b0, b1, b2, b3), marks, out, winners, at + second * outputs, count)
 
 
-@helper
+@inner
 def _accumulate(
     to: Array, at: int, to_offsets: Array, source: Array, offsets: Array, terms: Any, span: Any
 ) -> None:
@@ -158,7 +158,7 @@ def _accumulate(
             store(to, target, add_product(load(to, target), one, sums[j]), lanes)
 
 
-@helper
+@inner
 def exchange(weight: Array, packed: Array, strides: Any, pack: bool) -> None:
     """Copy one output's [in, row, column] weights into their packed order, or back out of it."""
     channels, tall, wide = weight.shape
