@@ -198,6 +198,7 @@ UNSTACKABLE = {
     "a weight of zero": lambda m, x: x + (x * m.zero).cumsum(0),
     "a reshape across samples": lambda m, x: x.transpose(0, 1).reshape(x.shape),
     "attention over samples": lambda m, x: m.layer(x, x, x)[0],
+    "a table of samples": lambda m, x: F.embedding((x[..., 0] > 0).long(), x[:, 0]),
     "a changed view": changing_a_view,
     "a value in Python": lambda m, x: x * m.zero.item(),
     "a shape by value": lambda m, x: x + x[x > 0].sum(),

@@ -1,5 +1,7 @@
 """The default path against torch.optim.SGD, on models that are put together at random."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
@@ -35,6 +37,28 @@ class Centring(nn.Module):
     def forward(self, x):
         self.mean.lerp_(x.detach().mean(dim=0), 0.3)
         return x - self.mean
+
+
+class Branches(nn.Module):
+    """`join(x, y, weight)` gets two branches' results, and a parameter."""
+
+    def __init__(self, join):
+        super().__init__()
+        self.left, self.right, self.join = dense(), nn.LayerNorm(WIDTH), join
+        self.weight = nn.Parameter(torch.randn(WIDTH))
+
+    def forward(self, x):
+        return self.join(self.left(x), self.right(x), self.weight)
+
+
+class AsSequence(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        y = self.layer(x.view(-1, 3, 2))
+        return (y[0] if isinstance(y, tuple) else y).reshape(len(x), -1)
 
 
 def dense():
@@ -82,9 +106,20 @@ CHAINS = {
     "frozen": lambda: dense().requires_grad_(False),
     "used twice": used_twice,
 }
+GRAPHS = {
+    "residual": lambda: Residual(WIDTH, WIDTH),
+    "gate": partial(Branches, lambda x, y, weight: x.sigmoid() * y + weight),
+    "in place": partial(Branches, lambda x, y, weight: x.add_(y, alpha=0.5).mul_(weight)),
+    "halves": partial(Branches, lambda x, y, _: torch.cat([x[:, :2], y[:, 2:]], dim=1)),
+    "largest": partial(Branches, lambda x, y, _: torch.stack([x, y]).max(dim=0).values),
+    "one branch unused": partial(Branches, lambda x, y, weight: (y.T * weight[:, None]).T),
+    "positionwise": lambda: AsSequence(nn.Linear(2, 2)),
+    "attention": lambda: AsSequence(nn.TransformerEncoderLayer(2, 2, 3, 0.0, batch_first=True)),
+}
 OTHERS = {
     "tied": tied,
-    "residual": lambda: Residual(WIDTH, WIDTH),
+    "less the batch's mean": partial(Branches, lambda x, y, _: x - y.mean(dim=0)),
+    "attention over samples": lambda: AsSequence(nn.TransformerEncoderLayer(2, 2, 3, 0.0)),
     "by size": lambda: BySize(WIDTH, WIDTH),
     "by value": lambda: ByValue(WIDTH, WIDTH),
     "buffer": lambda: Centring(persistent=True),
@@ -97,8 +132,10 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kinds", [CHAINS, CHAINS | OTHERS], ids=["chains", "anything"])
-@seeded(40)
+@pytest.mark.parametrize(
+    "kinds", [CHAINS, GRAPHS, CHAINS | GRAPHS | OTHERS], ids=["chains", "graphs", "anything"]
+)
+@seeded(30)
 @given(
     data=st.data(),
     stem=st.sampled_from(list(STEMS)),
@@ -119,5 +156,5 @@ def test_the_default_path_is_torchs_sgd(kinds, device, data, stem, sizes, option
 
     updates, used = train(made(factory), sizes, "auto", device, **options)
     assert_same([update.weights for update in updates], textbook(factory, sizes, **options))
-    if kinds is CHAINS and "used twice" not in blocks:
+    if kinds is GRAPHS or (kinds is CHAINS and "used twice" not in blocks):
         assert "plain" not in used

@@ -21,6 +21,7 @@ GRAPH_VALUES = {"cpu": 16_000_000, "cuda": 400_000_000}
 # Forward FLOPs of a step, below which one more thread costs more than it saves, and below which our
 # kernels on one thread beat torch's on several. A weight's update counts too.
 WORKER_FLOPS, KERNEL_FLOPS, FLOPS_PER_WEIGHT = 20_000_000, 200_000_000, 40
+CALL_FLOPS = 1_000_000  # to be repaid for each call under `vmap`, which holds the interpreter lock
 
 Groups = list[list[Participant]]
 
@@ -63,7 +64,7 @@ class Chooser:
             step_flops = count * (batch * self._flops + FLOPS_PER_WEIGHT * self._weights)
             lanes = min(self._tile_weights // self._weights, self._tile_samples // batch)
             needed = count / (max(1, lanes) if "lockstep" in self._allowed else 1)
-        useful = max(1, step_flops // WORKER_FLOPS)
+        useful = max(1, step_flops // (WORKER_FLOPS + CALL_FLOPS * stack.calls))
         cores = min(workers, useful)
         tiles = min(count, cores * math.ceil(needed / cores))
         if count <= min(useful, 2 * workers - 1):
@@ -79,7 +80,7 @@ class Chooser:
 
     def _may_pool(self, stack: Stack) -> bool:
         is_fedavg = self._setup.training.is_plain_sgd and not self._setup.hooks.on_client
-        takes_any_batch = not (stack.mixes_samples or stack.has_calls)
+        takes_any_batch = not (stack.mixes_samples or stack.calls)
         return is_fedavg and takes_any_batch and "pooled" in self._allowed
 
 

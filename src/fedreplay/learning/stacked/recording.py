@@ -7,6 +7,7 @@ batches of different sizes, show which numbers grow with the batch.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Number
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from fedreplay.models.probing import made_up_inputs
 PROBE_SIZES = (7, 11)
 INPUT = 0  # the index of its value
 COUNTER = "num_batches_tracked"
-PLAIN = (int, float, str, NoneType, EllipsisType, torch.dtype, torch.device, torch.memory_format)
+PLAIN = (Number, str, NoneType, EllipsisType, torch.dtype, torch.device, torch.memory_format)
 
 
 def _getters(*names: str) -> set[Any]:

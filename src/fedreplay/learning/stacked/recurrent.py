@@ -1,6 +1,5 @@
 """One layer of an LSTM or a GRU over stacked clients, on the CPU."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedreplay.learning.stacked import recurrent_kernels as kernels
+from fedreplay.learning.stacked.arrays import empty
 from fedreplay.learning.stacked.kernels import Array
 from fedreplay.learning.stacked.layers import Step
 from fedreplay.learning.stacked.simd import REGISTER_BYTES
@@ -105,8 +105,4 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _empty(like: Array, *shape: int) -> Array:
-    """It starts on a register boundary."""
-    size = math.prod(shape)
-    room = np.empty(size + REGISTER_BYTES, like.dtype)
-    start = -room.ctypes.data % REGISTER_BYTES // like.itemsize
-    return room[start : start + size].reshape(shape)
+    return empty(shape, like.dtype)

@@ -36,8 +36,8 @@ class Stack:
             isinstance(layer, Norm) and layer.training for layer in self.layers
         )
         # A call that we do not know, such as `split`, is trusted only at sizes that were checked.
-        self.has_calls = any(isinstance(layer, Call) for layer in self.layers)
-        self.asks_size = recording.asks_size or self.has_calls
+        self.calls = sum(isinstance(layer, Call) for layer in self.layers)
+        self.asks_size = recording.asks_size or self.calls > 0
         last_uses = {index: place for place, node in enumerate(nodes) for index in node.inputs}
         self._spent = [
             {index for index in node.inputs if last_uses[index] == place} - {self._output}

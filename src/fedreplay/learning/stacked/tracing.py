@@ -110,7 +110,7 @@ class _Tracer:
         elif self._is_join(record):
             self._add(Join(ARITHMETIC[record.function]), record.args, record.results)
         elif record.function is F.embedding:
-            self._add(_embedding(**record.kwargs), record.args, record.results)
+            self._add(self._embedding(*record.args, **record.kwargs), record.args, record.results)
         elif record.function is attend:
             self._add(self._attention(*record.args, **record.kwargs), record.args, record.results)
         elif record.function in RECURRENT_UNITS:
@@ -232,6 +232,14 @@ class _Tracer:
             raise UnstackableError
         return self.dropouts[-1]
 
+    def _embedding(
+        self, tokens: Value, table: Value, padding_idx: int | None, norm_type: float, **options: Any
+    ) -> Operation:
+        """The options are a largest norm, sparse gradients, and gradients scaled by count."""
+        if any(options.values()) or self._has_samples(table):
+            raise UnstackableError
+        return Embedding(padding_idx)
+
     def _attention(self, query: Value, *others: Value, is_causal: bool, scale: Any) -> Operation:
         if self._recording.axis(query) != 0 or any(map(self._recording.axis, others)):
             raise UnstackableError
@@ -288,12 +296,6 @@ class _Tracer:
 
     def _layer_norm(self, shape: Any, weight: Any, bias: Any, eps: float) -> Layer:
         return layers.LayerNorm(tuple(shape), self._optional(weight), self._optional(bias), eps)
-
-
-def _embedding(padding_idx: int | None, norm_type: float, **options: Any) -> Embedding:
-    if any(options.values()):  # a largest norm, sparse gradients, or gradients scaled by count
-        raise UnstackableError
-    return Embedding(padding_idx)
 
 
 def _halves(
