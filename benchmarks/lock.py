@@ -51,5 +51,5 @@ if __name__ == "__main__":
     print("| case |", " | ".join(f"workers={count}" for count in counts), "|")
     print("| --- " * (1 + len(counts)) + "|")
     for name, case in CASES.items():
-        shares = (held_share(player(replace(case, workers=count))) for count in counts)
+        shares = (held_share(player(replace(case, workers=count), warm_up=5)) for count in counts)
         print(f"| {name} |", " | ".join(f"{share:.0%}" for share in shares), "|", flush=True)

@@ -35,8 +35,8 @@ def cnn(rule: str, picked: int, images: int) -> Settings:
     return replace(usual, data=data, clients=400, clients_per_round=picked, aggregator=aggregator)
 
 
-def player(s: Settings) -> Callable[[], object]:
-    """Each call plays a round. The first two, which warm up, are played here."""
+def player(s: Settings, warm_up: int = 2) -> Callable[[], object]:
+    """Each call plays a round. Those that warm up are played here."""
     federation = assemble(replace(s, rounds=1000), load_dataset(s.data, s.data_dir, s.seed))
     trainer = Trainer(federation.model, federation.setup, s.path)
 
@@ -44,8 +44,8 @@ def player(s: Settings) -> Callable[[], object]:
         with single_threaded():
             return play_round(federation.edges[0], federation, trainer)
 
-    play()
-    play()
+    for _ in range(warm_up):
+        play()
     return play
 
 
@@ -108,14 +108,14 @@ def busy_cores(count: int) -> Iterator[None]:
 
 
 def lone() -> Rows:
-    for name in ("mlp", "fedavg_cnn", "resnet8"):
-        case = partial(replace, WORKLOADS[name], clients_per_round=1)
+    for name, batch in (("mlp", 10), ("fedavg_cnn", 10), ("resnet8", 20), ("fedavg_cnn", 100)):
+        case = partial(replace, WORKLOADS[name], clients_per_round=1, batch_size=batch)
         for machine, busy in (("quiet", 0), ("busy", os.cpu_count() or 1)):
             with busy_cores(busy):
                 one, default = in_turns([case(workers=1), case()], 9)
             seconds, processor = default / one
             ratios = f"{processor:.2f}x the processor time of workers=1, {seconds:.2f}x its time"
-            yield f"one client a round, {name}, {machine} machine", ratios
+            yield f"one client a round, {name}, batch {batch}, {machine} cores", ratios
 
 
 if __name__ == "__main__":

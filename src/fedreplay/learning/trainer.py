@@ -34,7 +34,7 @@ THREAD_FLOPS = 500_000_000  # of a step's forward pass, for each thread that sha
 # Clients' steps. Until threads have taken these, a run may be too short to repay a fork.
 STEPS_BEFORE_PROCESSES = 200
 # A process pays where its result has no more than this, for each step and each rival for the lock.
-STEP_BYTES = 2**16
+STEP_BYTES = 2**17
 LANES_OF_EDGES = {"cuda"}  # devices on which padding costs less than a step for each edge
 
 Trained = list[tuple[int, Client, Update]]  # each with its edge
@@ -240,7 +240,7 @@ class Trainer:
             if shares_steps or not self._replicas.may_overlap:
                 return False
         moved = self._size.bytes * sum(group.models for group in wave)
-        room = STEP_BYTES * min(workers, len(wave)) * sum(group.steps for group in wave)
+        room = STEP_BYTES * (min(workers, len(wave)) - 1) * sum(group.steps for group in wave)
         return moved <= room and self._outside.is_steady()
 
     def _on_processes(self, wave: list[Group]) -> Sent | None:
