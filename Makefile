@@ -1,5 +1,5 @@
 # Works with the make 3.81 of macOS.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 SEEDS ?= 1
 RESULTS ?= results
 BIN := .venv/bin
@@ -45,7 +45,7 @@ help:
 install: $(READY)
 
 $(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else "fedreplay needs Python 3.11 to 3.13: make PYTHON=python3.11 ...")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] == (3, 14) else "fedreplay needs Python 3.14: make PYTHON=path/to/python3.14 ...")'
 	@echo "Installing into .venv; on Linux, torch makes that 3 GB to download, once."
 	$(call environment,.venv,-c requirements.lock -e '.[dev]')
 	@$(BIN)/python -c 'from fedreplay.learning.stacked.conv_pool import compile_kernels; compile_kernels(); from fedreplay.learning.stacked.dense_chain import compile_dense_kernels; compile_dense_kernels(); import fedreplay.jobs.execution, fedreplay.analysis.run_pictures, torch._dynamo'

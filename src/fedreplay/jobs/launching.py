@@ -9,11 +9,13 @@ import secrets
 import shlex
 import sys
 import time
+from argparse import ArgumentParser
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import wraps
 from pathlib import Path
+from unittest.mock import patch
 
 import hydra
 import joblib
@@ -105,7 +107,9 @@ def launch(arguments: Sequence[str], job: Task | None = None) -> None:
     job = job or _hydra_job(swept_keys(arguments if flags else []))
     main = hydra.main(f"pkg://{CONFIGS}", "config", "1.3")(_portable(job))
     try:
-        _until_it_ends(main)
+        # Hydra 1.3 gives one flag a help text that is no string, which argparse would refuse.
+        with patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True):
+            _until_it_ends(main)
     finally:
         sys.argv = argv
 
