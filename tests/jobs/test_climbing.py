@@ -9,6 +9,7 @@ import pytest
 from fedreplay.analysis.crossing import rounds_to_reach
 from fedreplay.jobs.climbing import around
 from fedreplay.jobs.tuning import Trial, best_trial
+from fedreplay.tracking.store import Store
 from tests.processes import fedreplay, main, runs
 
 CONFIG = """# @package _global_
@@ -29,6 +30,10 @@ MODULE = """
 from fedreplay.analysis.paper import Experiment, Paper
 PAPER = Paper("steep", "Steep", ["mnist5k"], [Experiment("slope", "a slope", [])])
 """
+
+
+def logged_rounds(run):
+    return len(Store("results").client.get_metric_history(run.info.run_id, "val_accuracy"))
 
 
 def curve(*values, name="val_accuracy", every=1):
@@ -78,6 +83,16 @@ def test_an_arm_takes_the_rate_that_its_trials_climb_to_and_no_other_run_counts_
     ]
     with pytest.raises(SystemExit, match=r"lr=0\.05 is the best for arm=only, and an end"):
         replay("replay.tune.lr=[0.0001,0.001,0.05]")
+
+
+def test_in_a_race_to_a_target_rivals_get_only_the_rounds_that_the_leader_needed(replay):
+    replay("replay.tune.lr=[1e-7,0.05,1e-6]", "stop_at=0.5", "replay.arms.only='rounds=50'")
+    leader, *rivals, final = runs()
+    needed = logged_rounds(leader)
+    assert (leader.data.params["lr"], leader.data.params["rounds"]) == ("0.05", "50")
+    assert [logged_rounds(rival) for rival in rivals] == [needed, needed]
+    assert needed < 50
+    assert [final.data.params[key] for key in ("lr", "rounds")] == ["0.05", "50"]
 
 
 @pytest.mark.parametrize(

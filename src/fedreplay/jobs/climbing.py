@@ -1,11 +1,14 @@
 """Tuning along ladders of values: from their middle, until no neighbour of the best is untried."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from fedreplay.errors import FedreplayError
+from fedreplay.jobs.configuration import compose_job
+from fedreplay.jobs.launching import composing
 from fedreplay.jobs.lists import JobList, Line
-from fedreplay.jobs.tuning import tune
+from fedreplay.jobs.tuning import ROUNDS_TO_TARGET, Trial, tune
 
 Ladders = Sequence[Sequence[str]]  # the overrides of each key, in the order of their values
 
@@ -13,21 +16,38 @@ Ladders = Sequence[Sequence[str]]  # the overrides of each key, in the order of 
 def climb(jobs: JobList, cells: Sequence[Line], ladders: Ladders) -> dict[Line, Line]:
     """Each cell's best point, on validation data and one tuning seed. None is at a ladder's end."""
     middle = tuple(ladder[len(ladder) // 2] for ladder in ladders)
-    tried = {cell: around([middle], ladders) for cell in cells}
-    best: dict[Line, Line] = {}
-    pending, failures = list(cells), len(jobs.failures)
-    while pending:
-        winners = tune(jobs, {cell: tried[cell] for cell in pending}, seeds=1)
-        best |= {cell: winner.point for cell, winner in winners.items()}
-        # Where every trial has diverged, the search widens on all sides.
-        wanted = {c: around([best[c]] if c in best else tried[c], ladders) for c in pending}
-        pending = [cell for cell in pending if not set(wanted[cell]) <= set(tried[cell])]
-        tried |= {cell: list(dict.fromkeys([*tried[cell], *wanted[cell]])) for cell in pending}
+    tried: dict[Line, list[Line]] = {cell: [] for cell in cells}
+    best: dict[Line, Trial] = {}
+    wanted, failures = {cell: [middle] for cell in cells}, len(jobs.failures)
+    while wanted:
+        trials = {}
+        for cell, points in wanted.items():
+            tried[cell] += points
+            trials[cell] = _against(best[cell], points, jobs, cell) if cell in best else points
+        best |= tune(jobs, trials, seeds=1)
+        chosen = {cell: trial.point[: len(ladders)] for cell, trial in best.items()}
+        wanted = {}
+        for cell, points in tried.items():
+            # Where every trial has diverged, the search widens on all sides.
+            near = around([chosen[cell]] if cell in chosen else points, ladders)
+            if untried := [point for point in near if point not in points]:
+                wanted[cell] = untried
     if len(best) < len(cells):
         raise jobs.failures[-1]
     del jobs.failures[failures:]
-    _refuse_ends(best, ladders)
-    return best
+    _refuse_ends(chosen, ladders)
+    return chosen
+
+
+def _against(leader: Trial, rivals: Sequence[Line], jobs: JobList, cell: Line) -> list[Line]:
+    """The leader's trial, and its rivals'. In a race to a target they get only the rounds that it
+    needed, unless a run's length changes what happens in it."""
+    if leader.metric == ROUNDS_TO_TARGET:
+        with composing():
+            s = compose_job([*cell, *jobs.shared]).settings
+        if s.lr_schedule == "constant" and not s.attack.share:
+            rivals = [(*point, f"rounds={math.ceil(leader.value)}") for point in rivals]
+    return [leader.point, *rivals]
 
 
 def around(points: Sequence[Line], ladders: Ladders) -> list[Line]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FIRST_TUNING_SEED = 1000  # final runs count from 0
 # Were the data split by each seed, trials would train on the final runs' test images.
 ONE_SPLIT = "data.split_seed=0"
+ROUNDS_TO_TARGET = "rounds_to_target"  # the metric of a trial that reached its `stop_at`
 TUNED = (ONE_SPLIT, "tuned=true")  # what an arm has beside the values that were chosen for it
 
 
@@ -117,7 +118,7 @@ def best_trial(
         }
         first = min(rounds, key=rounds.__getitem__)
         if math.isfinite(rounds[first]):
-            return Trial(first, "rounds_to_target", rounds[first])
+            return Trial(first, ROUNDS_TO_TARGET, rounds[first])
     direction = metric_named(found[0].metric).direction
     return max(found, key=lambda trial: direction * trial.value)
 
