@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Coroutine, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from fedreplay.rounds.edge import EdgeState
 from fedreplay.rounds.finishing import Metrics, finish_round
 from fedreplay.rounds.planning import plan_round
 from fedreplay.rounds.receiving import unpacked
-
-Result = TypeVar("Result")
 
 
 class Rounds:
@@ -163,7 +161,7 @@ class Rounds:
         await self._clients.collect()
         return self._server.exchange.answers
 
-    def _from_thread(self, work: Coroutine[Any, Any, Result]) -> Result:
+    def _from_thread[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(work, self._server.loop).result()
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,6 @@ COLUMNS = (
 )
 Measure = Callable[[Study], pd.Series]  # a value for each seed
 Verdict = tuple[str, str]  # and its reason
-Number = TypeVar("Number", float, pd.Series)
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,7 @@ def relative(first: Measure, second: Measure) -> Measure:
     return lambda study: percent_above(first(study), second(study))
 
 
-def percent_above(first: Number, second: Number) -> Number:
+def percent_above[Number: (float, pd.Series)](first: Number, second: Number) -> Number:
     """How far their ratio is from 1, which no scale changes."""
     return 100 * (first - second) / abs(second)
 

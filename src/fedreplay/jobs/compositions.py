@@ -7,7 +7,7 @@ run. Here a job's other overrides are applied to a copy, as Hydra applies them a
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
@@ -19,7 +19,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 CONFIGS = "fedreplay.conf"
-T = TypeVar("T")
 _compose = ConfigLoaderImpl._load_configuration_impl
 
 
@@ -28,7 +27,7 @@ def parsed(override: str) -> Override:
     return OverridesParser.create().parse_overrides([override])[0]
 
 
-def once(what: Hashable, make: Callable[[], T], loader: Any = None) -> T:
+def once[T](what: Hashable, make: Callable[[], T], loader: Any = None) -> T:
     """`make()`, or what it gave this process earlier in the same command."""
     loader = loader or GlobalHydra.instance().config_loader()
     # Launchers pickle the loader for each job, so this name reaches their workers.

@@ -21,7 +21,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -31,8 +31,6 @@ from fedreplay.learning.workers import Workers, release_freed_memory, use_thread
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 PR_SET_PDEATHSIG = 1
 CHECK_MILLISECONDS = 50  # between two chances for Ctrl-C
 FILES_OF_CODE = (".py", ".pyc", ".nbi", ".nbc")
@@ -47,7 +45,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not torch.accelerator.device_count()
 
 
-class Processes(Generic[Item, Result]):
+class Processes[Item, Result]:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._forks: list[_Fork] = []

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from fedreplay.randomness import seeded_globals, watched_globals
 
 # FLOPs a weight and sample, below which channels-last spends its gain reordering weights.
 REUSE = 20
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,9 @@ class Replicas:
         self._habits = habits
         self._copies = Spares(lambda: self._copy(self._channels_last))
 
-    def run(self, work: Callable[[Lender, bool], Result], may_overlap: bool = True) -> Result:
+    def run[Result](
+        self, work: Callable[[Lender, bool], Result], may_overlap: bool = True
+    ) -> Result:
         """`work(lend, together)`: together if threads share neither a module nor a generator."""
         habits, drawn = self._habits, self._habits.drawn
         if habits.copyable:

@@ -14,7 +14,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from typing import Generic, TypeVar
 
 import torch
 
@@ -24,8 +23,6 @@ from fedreplay.randomness import CPU
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -42,7 +39,7 @@ class Workers:
         """Three items on two cores end sooner if all three share the cores from the start."""
         return max(1, items if items < 2 * self.count else self.count)
 
-    def map(
+    def map[Item, Result](
         self,
         work: Callable[[Item], Result],
         items: Sequence[Item],
@@ -79,7 +76,7 @@ class Workers:
             raise CancelledError
 
 
-class Spares(Generic[Item]):
+class Spares[Item]:
     """What a worker needs for itself, kept for the next one."""
 
     def __init__(self, make: Callable[..., Item]) -> None:
