@@ -66,7 +66,7 @@ def failing(*_):
         (dense.Linear, "__call__", wrong_gradient, "own steps in 0.weight"),
         (dense.Linear, "__call__", first_clients_weights, "own steps in"),
         (layers.Norm, "_ignoring_padding", counting_padding, "own steps in"),
-        (layers.Counter, "__call__", lambda _, x, step: x, "in 1.num_batches_tracked"),
+        (layers.BatchCounter, "__call__", lambda _, x, step: x, "in 1.num_batches_tracked"),
         (lockstep, "optimizer_step", forgetting_momentum, "own steps in"),
         (dense.Linear, "__call__", failing, "RuntimeError: no kernel"),
     ],

@@ -66,14 +66,17 @@ class RunningMean:
 
     def add(self, updates: Sequence[Update]) -> None:
         for weights, samples in _distinct(updates):
-            if not self._types:
-                self._start(weights, samples)
-                continue
-            if self._floats:
-                sums, addends = list(self._floats.values()), [weights[n] for n in self._floats]
-                torch._foreach_add_(sums, addends, alpha=samples / self._total)
-            for name, whole in self._wholes.items():
-                whole.add_(weights[name].long(), alpha=samples)
+            self.add_one(weights, samples)
+
+    def add_one(self, weights: Weights, samples: int) -> None:
+        if not self._types:
+            self._start(weights, samples)
+            return
+        if self._floats:
+            sums, addends = list(self._floats.values()), [weights[n] for n in self._floats]
+            torch._foreach_add_(sums, addends, alpha=samples / self._total)
+        for name, whole in self._wholes.items():
+            whole.add_(weights[name].long(), alpha=samples)
 
     def result(self) -> Weights:
         """Integer buffers are rounded."""
@@ -93,11 +96,14 @@ class RunningMean:
 
 def weighted_mean(updates: Sequence[Update]) -> Weights:
     """McMahan et al.'s average by sample count. Integer buffers are rounded."""
-    if all(update.weights is updates[0].weights for update in updates):
-        return updates[0].weights
+    (first, _), *others = distinct = _distinct(updates)
+    if not others:
+        return first
+    differing = [name for name in first if any(own[name] is not first[name] for own, _ in others)]
     mean = RunningMean(sum(update.samples for update in updates))
-    mean.add(updates)
-    return mean.result()
+    for weights, samples in distinct:
+        mean.add_one({name: weights[name] for name in differing}, samples)
+    return first | mean.result()
 
 
 def _distinct(updates: Sequence[Update]) -> list[tuple[Weights, int]]:

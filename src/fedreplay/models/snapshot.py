@@ -88,7 +88,7 @@ def in_float64(model: nn.Module) -> Iterator[None]:
 
 def is_same(tensor: Tensor, other: Tensor) -> bool:
     """Value for value, with NaN equal to itself."""
-    if torch.equal(tensor, other):
+    if tensor is other or torch.equal(tensor, other):
         return True
     return tensor.shape == other.shape and not differs(tensor, other).any()
 

@@ -152,7 +152,7 @@ class Positionwise:
 
 
 @dataclass(frozen=True)
-class Counter:
+class BatchCounter:
     """Batch norm's count of the batches that it has tracked."""
 
     name: str

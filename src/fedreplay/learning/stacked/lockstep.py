@@ -88,7 +88,7 @@ class Lockstep:
         if self._lifted:
             self._lifted.check_unchanged()
             self._lifted = None
-        trained, met = self._trained(starts), losses.cpu().numpy()
+        trained, met = self._trained(starts, pooled=tile.pooled), losses.cpu().numpy()
         self._head = None
         return [
             client.update(trained[seat[0]], met[:, *seat][tile.real[:, *seat]])
@@ -137,15 +137,19 @@ class Lockstep:
             if moments := [moment for each in lanes.moments.values() for moment in each]:
                 torch._foreach_zero_(moments)
 
-    def _trained(self, starts: Sequence[Weights]) -> list[Weights]:
+    def _trained(self, starts: Sequence[Weights], *, pooled: bool) -> list[Weights]:
+        """Pooled updates are only read, so they share what cannot change. None must compare it."""
         layout, count = torch.contiguous_format, len(starts)
         copies = {
-            n: t[:count].clone(memory_format=layout).unbind() for n, t in self._weights.items()
+            name: tensor[:count].clone(memory_format=layout).unbind()
+            for name, tensor in self._weights.items()
+            if name in self._stack.changing or not pooled
         }
-        heads = [self._head.chain.weights(lane) if self._head else {} for lane in range(count)]
         return [
-            {name: head[name] if name in head else copies[name][lane] for name in starts[0]}
-            for lane, head in enumerate(heads)
+            start
+            | {name: tensors[lane] for name, tensors in copies.items()}
+            | (self._head.chain.weights(lane) if self._head else {})
+            for lane, start in enumerate(starts)
         ]
 
     def _allocate(self, count: int, weights: Weights) -> None:

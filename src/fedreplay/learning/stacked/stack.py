@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fedreplay.data.task import Task
 from fedreplay.learning.stacked.dense import Linear
 from fedreplay.learning.stacked.fusion import fused
-from fedreplay.learning.stacked.layers import Dropout, Layer, Norm, Positionwise, Step
+from fedreplay.learning.stacked.layers import BatchCounter, Dropout, Layer, Norm, Positionwise, Step
 from fedreplay.learning.stacked.nodes import Call, Chain, Node
 from fedreplay.learning.stacked.recording import INPUT, Recording, record
 from fedreplay.learning.stacked.tracing import trace
@@ -32,9 +32,13 @@ class Stack:
         self.layers = [layer for node in nodes for layer in _layers_of(node)]
         self.parameter_names = [name for name, _ in probe.named_parameters()]
         self.trained = [name for name, p in probe.named_parameters() if p.requires_grad]
-        self.mixes_samples = any(
-            isinstance(layer, Norm) and layer.training for layer in self.layers
-        )
+        live = [layer for layer in self.layers if isinstance(layer, Norm) and layer.training]
+        self.mixes_samples = bool(live)
+        self.changing = {  # the weights that a step may change
+            *self.trained,
+            *(name for norm in live for name in (norm.mean, norm.variance)),
+            *(layer.name for layer in self.layers if isinstance(layer, BatchCounter)),
+        }
         # A call that we do not know, such as `split`, is trusted only at sizes that were checked.
         self.calls = sum(isinstance(layer, Call) for layer in self.layers)
         self.asks_size = recording.asks_size or self.calls > 0

@@ -31,6 +31,7 @@ class Tile:
         pools: Sequence[int] | None = None,  # each one's lane, if several edges are pooled
     ) -> None:
         self._setup, training, device = setup, setup.training, setup.workers.device
+        self.pooled = pooled
         align = POOLED_ALIGNMENT if pooled and device.type == "cuda" else 1
         schedules = [batches(participant, round, training) for participant in participants]
         widths = [schedule.shape[1] for schedule in schedules]

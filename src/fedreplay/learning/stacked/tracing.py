@@ -96,7 +96,7 @@ class _Tracer:
         if all(value.index in recording.constants for value in record.results):
             return
         if record.function is Tensor.add_ and self._is_counter(record.args[0]):
-            self._counters.append(layers.Counter(self._name(record.args[0])))
+            self._counters.append(layers.BatchCounter(self._name(record.args[0])))
             return
         has_samples = leaves(record, PerSample) or any(map(self._has_samples, operands))
         if has_samples and not all(map(self._has_samples, record.results)):
