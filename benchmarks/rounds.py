@@ -64,7 +64,7 @@ def in_turns(cases: list[Settings], rounds: int) -> np.typing.NDArray[np.float64
             start = np.array([time.perf_counter(), time.process_time()])
             play()
             spent[:] = [time.perf_counter(), time.process_time()] - start
-    return np.median(times, axis=0)  # type: ignore[no-any-return]
+    return np.median(times, axis=0)
 
 
 def rules() -> Rows:

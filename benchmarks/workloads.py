@@ -17,7 +17,7 @@ def _own(name: str) -> dict[str, str]:
 
 def _workload(**settings: Any) -> Settings:
     """Evaluated once, at the end. The rates are high enough that a wrong step would show."""
-    usual = {"clients_per_round": 10, "batch_size": 10, "lr": 0.05, "rounds": 12}
+    usual: dict[str, Any] = {"clients_per_round": 10, "batch_size": 10, "lr": 0.05, "rounds": 12}
     return Settings(eval_every=10**6, pictures=False, **usual | settings)
 
 

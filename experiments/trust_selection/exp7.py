@@ -58,7 +58,8 @@ def figure_5(study: Study) -> Figure:
         plots.points(right, by_edges, look, 5 * offset, PERCENT)
         if arm in INDEPENDENT and len(by_edges) == 1:
             level = estimate(by_edges.iloc[0].dropna()).mean
-            right.plot([edges[0], edges[-1]], [level] * 2, **look | {"marker": "", "alpha": 0.5})
+            faint = plots.style(index, marker="", alpha=0.5)
+            right.plot([edges[0], edges[-1]], [level] * 2, **faint)
             figure.supxlabel(f"Level lines: without transfer, {edges[0]} edges stand for more.")
     left.set(title=f"{edges[0]} edge servers", xlabel="devices an edge", xticks=devices)
     left.set(ylabel="test accuracy, %", xmargin=0.2)

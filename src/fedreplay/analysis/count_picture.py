@@ -19,7 +19,7 @@ def count_picture(
     counts: NDArray[np.int64], classes: Sequence[str], title: str, note: str
 ) -> Image.Image:
     """`counts` is [true, predicted]. The more there are, the darker a cell."""
-    shades = np.round(255 * (1 - counts / max(1, counts.max()))).astype(np.uint8)
+    shades = np.round(255 * (1 - counts / max(1, int(counts.max())))).astype(np.uint8)
     names = [name[:LONGEST_LABEL] for name in classes] if len(classes) <= MOST_LABELS else []
     room = 8 + int(max(map(_font(15).getlength, names), default=0))
     left, bottom, cell = MARGIN + room, MARGIN + SIDE, SIDE / len(classes)

@@ -73,6 +73,6 @@ def saving_on_other_cores() -> Iterator[Save]:
                 work()
 
 
-def _in_style(style: dict[str, Any], work: Callable[[], Path]) -> Path:
+def _in_style(style: dict[Any, Any], work: Callable[[], Path]) -> Path:
     with rc_context(style):
         return work()

@@ -126,7 +126,7 @@ def _algorithms(
     for (data, name), why in LEFT_OUT.items():
         if data in datasets:
             print(f"{name} is left out on {data}: {why}.", flush=True)
-    tried = {}
+    tried: dict[Line, list[Line]] = {}
     for data, of_data in cells.items():
         first = LADDER.index(FIRST_RATES.get(data, FIRST_RATE))
         ladders = [LADDER[first - STEPS : first + STEPS + 1]]

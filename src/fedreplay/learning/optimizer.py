@@ -66,8 +66,8 @@ def _adam_step(
     moving = [_laid_out(parameters[name], moments[name][0]) for name in gradients]
     steps = [_laid_out(gradient, moments[name][0]) for name, gradient in gradients.items()]
     torch._foreach_add_(counts, 1)
-    fused: Callable[..., None]
-    fused = torch._fused_adamw_ if training.optimizer == "adamw" else torch._fused_adam_
+    is_adamw = training.optimizer == "adamw"
+    fused: Callable[..., None] = torch._fused_adamw_ if is_adamw else torch._fused_adam_
     fused(
         *([_real(tensor) for tensor in tensors] for tensors in (moving, steps, means, squares)),
         [],

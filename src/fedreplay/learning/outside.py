@@ -61,8 +61,9 @@ def _reached_from(value: Any) -> list[Any] | None:
         return [*(getattr(value, name, None) for name in WRAPPED), *keywords.values()]
     if isinstance(value, ModuleType):  # a function follows those of its names that it uses
         return []
-    if inspect.isroutine(value) and getattr(value, "__self__", None) is not None:
-        return [value.__self__, getattr(value, "__func__", None)]
+    owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
+    if owner is not None:
+        return [owner, getattr(value, "__func__", None)]
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != type(cell)()]
         if _is_library(value.__globals__.get("__name__")):  # a decorator's may wrap the user's
@@ -72,8 +73,10 @@ def _reached_from(value: Any) -> list[Any] | None:
         return [*cells, *defaults, *vars(value).values(), *named]
     if isinstance(value, type):
         own = {} if _is_library(value.__module__) else vars(value)
-        is_machinery = lambda name: name.startswith(("__", "_abc_"))  # noqa: E731
-        used = [v for name, v in own.items() if inspect.isfunction(v) or not is_machinery(name)]
+        hidden = ("__", "_abc_")
+        used = [
+            v for name, v in own.items() if inspect.isfunction(v) or not name.startswith(hidden)
+        ]
         return [*used, *value.__bases__]
     is_function = inspect.isroutine(value) or isinstance(value, np.ufunc)
     return [] if is_function else None

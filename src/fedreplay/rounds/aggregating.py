@@ -23,7 +23,7 @@ def aggregate(state: EdgeState, updates: list[Update], ids: Array) -> Weights:
     if not (state.abilities.built_in_algorithm and state.abilities.built_in_aggregator):
         updates = _numbered(updates, ids)
     token = RUNS_AGGREGATOR.set(partial(_by_aggregator, state))
-    workers_token = RUNS_WORKERS.set(state.setup and state.setup.workers)
+    workers_token = RUNS_WORKERS.set(state.setup.workers if state.setup else None)
     try:
         if state.abilities.built_in_algorithm or not state.abilities.aggregates:
             weights = state.algorithm.aggregate(state.weights, updates)

@@ -228,9 +228,9 @@ def sandwich(matrix: Any, adds: bool = False) -> Any:
             for column in side:
                 vectors = [square.load(row, column) for row in side]
                 columns.append([combine(vectors, factors) for factors in matrix])
-            for row, vectors in enumerate(zip(*columns, strict=True)):
+            for row, across in enumerate(zip(*columns, strict=True)):
                 for column, factors in enumerate(matrix):
-                    result.store(combine(list(vectors), factors), row, column, adds=adds)
+                    result.store(combine(list(across), factors), row, column, adds=adds)
             builder.ret_void()
 
         return types.void(to, _place(2), source, _place(2)), emit
