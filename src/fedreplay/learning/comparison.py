@@ -125,7 +125,10 @@ def _varied(tree: Tree, rng: np.random.Generator, like: Tensor) -> Tree:
 def _gap(start: Tensor, own: Tensor, fast: Tensor) -> float:
     """Their distance beyond the last bits, as a share of how far the model's own tensor moved."""
     apart, moved_by = distance(own, fast), distance(own, start)
-    last_bits = 4 * torch.finfo(own.dtype).eps * float(own.norm()) if own.is_floating_point() else 0
+    last_bits = 0.0
+    if own.is_floating_point():
+        # A bias before batch norm moves by magnified rounding alone. float64 has room for that.
+        last_bits = max(4 * torch.finfo(own.dtype).eps, 1e-12) * float(own.norm())
     if apart <= last_bits:
         return 0
     return (apart - last_bits) / moved_by if moved_by else math.inf
