@@ -151,6 +151,13 @@ def test_code_that_can_reach_anything_changeable_is_not_steady():
     assert Outside(network(), nn.TransformerEncoderLayer(4, 2), Late(draw)).is_steady()
 
 
+def test_annotations_in_a_class_leave_it_steady():
+    class Annotated(nn.Identity):
+        width: int = 3
+
+    assert Outside(Annotated()).is_steady()
+
+
 SCRIPT = """
 from fedreplay.simulation import simulate
 from tests.samples import federation

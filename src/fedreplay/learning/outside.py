@@ -73,13 +73,17 @@ def _reached_from(value: Any) -> list[Any] | None:
         return [*cells, *defaults, *vars(value).values(), *named]
     if isinstance(value, type):
         own = {} if _is_library(value.__module__) else vars(value)
-        hidden = ("__", "_abc_")
-        used = [
-            v for name, v in own.items() if inspect.isfunction(v) or not name.startswith(hidden)
-        ]
+        used = [v for name, v in own.items() if not _is_machinery(name, v)]
         return [*used, *value.__bases__]
     is_function = inspect.isroutine(value) or isinstance(value, np.ufunc)
     return [] if is_function else None
+
+
+def _is_machinery(name: str, value: object) -> bool:
+    """What Python itself puts in a class, such as the function that evaluates its annotations."""
+    if inspect.isfunction(value):
+        return name in ("__annotate__", "__annotate_func__")
+    return name.startswith(("__", "_abc_"))
 
 
 def _names(code: CodeType) -> Iterator[str]:
