@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import is_dataclass
 from numbers import Integral
@@ -32,10 +33,19 @@ def _resolve(target: str) -> Any:
     return pkgutil.resolve_name(target)
 
 
+def signature(kind: str, node: Mapping[str, Any]) -> inspect.Signature:
+    """Of the node's target. Its annotations may name what only a type checker imports."""
+    if sys.version_info < (3, 14):
+        return inspect.signature(locate(kind, node))
+    from annotationlib import Format
+
+    return inspect.signature(locate(kind, node), annotation_format=Format.FORWARDREF)
+
+
 def offered(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> dict[str, Any]:
     """The offers that the node's target gets: those that it names, unless the node has that key,
     or the parameter is plainly meant for another kind of value, as `robust=False` is."""
-    named = inspect.signature(locate(kind, node)).parameters
+    named = signature(kind, node).parameters
     return {
         name: offers[name]
         for name, parameter in named.items()
@@ -61,7 +71,7 @@ def build(kind: str, node: Mapping[str, Any], offers: Mapping[str, Any]) -> Any:
     arguments = offered(kind, node, offers)
     arguments |= {key: value for key, value in node.items() if key != "_target_"}
     try:
-        inspect.signature(target).bind(**arguments)
+        signature(kind, node).bind(**arguments)
     except TypeError as error:
         raise FedreplayError(f"{kind} {node['_target_']}: {error}") from error
     return target(**copy.deepcopy(arguments))  # so that it cannot change the run's settings

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from fedreplay import parts
@@ -40,3 +42,15 @@ def test_a_function_is_found_before_the_module_of_its_name():
     assert parts.locate("model", inside) is models.AlexNet
     with pytest.raises(FedreplayError, match="must name a class or a function"):
         parts.locate("model", {"_target_": "torchvision.models.resnet"})
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_an_annotation_may_name_what_only_a_type_checker_imports(here):
+    (here / "hinted.py").write_text(
+        "from typing import TYPE_CHECKING\n"
+        "if TYPE_CHECKING:\n"
+        "    from numbers import Integral\n"
+        "def make(seed: Integral | None):\n"
+        "    return seed\n"
+    )
+    assert parts.build("selector", {"_target_": "hinted.make"}, {"seed": 7}) == 7

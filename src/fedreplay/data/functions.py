@@ -1,6 +1,5 @@
 """A user's own function as the data or the partition, which is then named by its import path."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -24,7 +23,7 @@ def node_of(choice: Choice) -> dict[str, Any]:
 def call(kind: str, choice: Choice, offers: Mapping[str, Any]) -> Any:
     node = node_of(choice)
     given = {*node, *parts.offered(kind, node, offers)}
-    for name, parameter in inspect.signature(parts.locate(kind, node)).parameters.items():
+    for name, parameter in parts.signature(kind, node).parameters.items():
         takes_many = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if name not in given and parameter.default is parameter.empty and not takes_many:
             raise FedreplayError(

@@ -1,7 +1,6 @@
 """A run's algorithm, made ready: the server's, the clients' copy, and a trial of what travels."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -119,7 +118,7 @@ def build_algorithm(
     names = trained_names(model)
     offers = {**s.sections, "seed": s.seed, "clients": clients, "parameter_names": names}
     offers["parameters"] = {name: weights[name] for name in names}
-    named = inspect.signature(parts.locate("algorithm", s.algorithm)).parameters
+    named = parts.signature("algorithm", s.algorithm).parameters
     if "last_layer" in named:
         offers["last_layer"] = last_layer(model, task)
     if "model" in named:

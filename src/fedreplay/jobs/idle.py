@@ -55,7 +55,7 @@ def drop_foreign_arguments(
 def _signature(settings: Settings, kind: str) -> inspect.Signature:
     """Our own data and partitions take no arguments."""
     node = settings.part_nodes.get(kind)
-    return inspect.signature(parts.locate(kind, node)) if node else inspect.Signature()
+    return parts.signature(kind, node) if node else inspect.Signature()
 
 
 def idle_settings(settings: Settings, typed: set[str]) -> Idle:
