@@ -1,5 +1,9 @@
 # Works with the make 3.81 of macOS.
-PYTHON ?= python$(shell cat .python-version)
+VERSION := $(shell cat .python-version)
+HAS_VERSION = -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
+# The first that has this version. A name proves nothing: a shim of pyenv's may be there and fail.
+PYTHON ?= $(shell for p in python$(VERSION) python3 /usr/local/bin/python$(VERSION); do \
+	$$p $(HAS_VERSION) && echo $$p && break; done)
 SEEDS ?= 1
 RESULTS ?= results
 BIN := .venv/bin
@@ -15,16 +19,19 @@ UV := uv==0.14.0
 # uv compiles nothing, so Python must keep what it compiles, or every command starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-# $(call environment,FOLDER,REQUIREMENTS). uv is several times as fast as pip, but reads none of its
-# settings. So it is told pip's index, and pip takes over where that is not enough.
+# $(call environment,FOLDER,REQUIREMENTS,PIP'S OPTIONS). uv is several times as fast as pip, but reads
+# none of its settings. So it is told pip's index, and pip takes over where that is not enough.
+# A folder that another version of Python made is emptied first.
 define environment
-	@$(PYTHON) -m venv $(1)
+	@$(or $(PYTHON),false) $(HAS_VERSION) || { echo "fedreplay needs Python $(VERSION). Install it, \
+	as with 'uv python install $(VERSION)', or name it: make PYTHON=/path/to/python$(VERSION)" >&2; exit 1; }
+	@$(PYTHON) -m venv $$([ ! -f $(1)/pyvenv.cfg ] || $(1)/bin/python $(HAS_VERSION) || echo --clear) $(1)
 	@index="$${PIP_INDEX_URL:-$$($(1)/bin/pip config get global.index-url 2>/dev/null)}"; \
 	if [ -n "$$index" ]; then export UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$$index}"; fi; \
 	$(1)/bin/pip install -qq --disable-pip-version-check $(UV) \
 		&& $(1)/bin/uv pip install -q --python $(1)/bin/python $(2) \
 		|| { echo "uv could not install them; trying pip, which takes a few minutes."; \
-			$(1)/bin/pip install -qq --disable-pip-version-check $(2); }
+			$(1)/bin/pip install -qq --disable-pip-version-check $(3) $(2); }
 endef
 
 .PHONY: help install demo test report notebooks ui bench leaderboard reference reference-runs lock $(EXPERIMENTS)
@@ -44,10 +51,10 @@ help:
 
 install: $(READY)
 
-$(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] == (3, 14) else "fedreplay needs Python 3.14: make PYTHON=path/to/python3.14 ...")'
+# SPADE asks for Python "<=3.14", by which pip refuses 3.14.1 and later.
+$(READY): requirements.lock pyproject.toml .python-version
 	@echo "Installing into .venv; on Linux, torch makes that 3 GB to download, once."
-	$(call environment,.venv,-c requirements.lock -e '.[dev]')
+	$(call environment,.venv,-c requirements.lock -e '.[dev]',--ignore-requires-python)
 	@$(BIN)/python -c 'from fedreplay.learning.stacked.conv_pool import compile_kernels; compile_kernels(); from fedreplay.learning.stacked.dense_chain import compile_dense_kernels; compile_dense_kernels(); import fedreplay.jobs.execution, fedreplay.analysis.run_pictures, torch._dynamo'
 	@touch $@
 	@echo "To use the commands themselves: source .venv/bin/activate"
@@ -81,7 +88,7 @@ test: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-.venv-peers/ready: benchmarks/peers.txt
+.venv-peers/ready: benchmarks/peers.txt .python-version
 	@echo "Installing Flower and pfl into .venv-peers, once."
 	$(call environment,.venv-peers,-r benchmarks/peers.txt)
 	@touch $@
@@ -118,4 +125,4 @@ reference-runs: $(READY)
 
 # Writes the versions that are in .venv now.
 lock:
-	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude uv > requirements.lock
+	$(BIN)/uv pip freeze -q --python $(BIN)/python --exclude-editable --exclude pip --exclude uv > requirements.lock
