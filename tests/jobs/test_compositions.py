@@ -75,3 +75,13 @@ def test_an_edited_config_counts_from_the_next_command(here):
         (here / "mine/condition/own.yaml").write_text(f"# @package _global_\nlr: {rate}\n")
         fedreplay("--config-dir", "mine", *SWEEP, "condition=own")
     assert [run.data.params["lr"] for run in runs()] == ["0.1", "0.2"]
+
+
+def test_an_arm_may_name_a_function_that_no_job_before_it_did(here):
+    (here / "halves.py").write_text("def split(labels):\n    return [[0, 1], [2, 3], [4]]\n")
+    (here / "mine/experiment").mkdir(parents=True)
+    (here / "mine/experiment/two.yaml").write_text(
+        "# @package _global_\nreplay: {arms: {usual: lr=0.1, own: partition=halves.split}}\n"
+    )
+    fedreplay("--config-dir", "mine", *SWEEP, "experiment=two", "arm=usual,own")
+    assert {run.data.params["partition"] for run in runs()} == {"iid", "halves.split"}

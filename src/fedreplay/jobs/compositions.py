@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.config_repository import IConfigRepository
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -46,8 +47,10 @@ def config_files(overrides: Sequence[str], loader: Any = None) -> IConfigReposit
     """Ours, and those on the search path that these overrides name."""
     loader = loader or GlobalHydra.instance().config_loader()
     path = [each for each in overrides if parsed(each).key_or_group == "hydra.searchpath"]
+    # Hydra copies its store of options, to which an arm or a line of a list may have added since.
+    stored = [tuple(group) for group in ConfigStore.instance().repo.values() if type(group) is dict]
     return once(  # type: ignore[no-any-return]
-        ("files", *path),
+        ("files", *path, *stored),
         lambda: loader._parse_overrides_and_create_caching_repo("config", path)[1],
         loader,
     )
