@@ -90,7 +90,7 @@ test: $(READY)
 
 .venv-peers/ready: benchmarks/peers.txt .python-version
 	@echo "Installing Flower and pfl into .venv-peers, once."
-	$(call environment,.venv-peers,-r benchmarks/peers.txt)
+	$(call environment,.venv-peers,-r benchmarks/peers.txt,--ignore-requires-python)
 	@touch $@
 
 # Ray's launcher needs older libraries than the lock has, so its test gets a layer over .venv.

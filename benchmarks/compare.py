@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks import contenders
 from benchmarks.textbook import load_work
 from benchmarks.turns import take_turns
-from benchmarks.workloads import FLOORS, VARIANTS, WITHOUT_PFL, WORKLOADS
+from benchmarks.workloads import FLOORS, UNTUNED, UNTUNED_RATIO, VARIANTS, WITHOUT_PFL, WORKLOADS
 from fedreplay.analysis.tables import markdown
 from fedreplay.jobs.console import command
 from fedreplay.tracking.environment import hardware
@@ -93,6 +93,8 @@ def judge(
             problems.append(f"{row['workload']}: our accuracy is not theirs")
     if low < untrained + 2 * TOLERANCE:
         problems.append(f"{name}: a peer learned too little, from {untrained:.1%}, to compare with")
+    if name in UNTUNED and ratio < UNTUNED_RATIO:
+        problems.append(f"{name}: our ratio is under {UNTUNED_RATIO}")
     if name in FLOORS:
         gain = float(np.median(results[RELEASE].over_ours))
         rows[0] |= {"gain": f"{gain:.2f}", "floor": f"{FLOORS[name]:.2f}"}

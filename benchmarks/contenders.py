@@ -34,6 +34,10 @@ def unpack_release(folder: Path) -> None:
     package = (folder / "src/fedreplay").rename(folder / "fedreplay")
     for name in ("conf", "experiments"):
         (folder / name).rename(package / name)
+    # Hydra's command line fails argparse's check of help texts, which is newer than the release.
+    (folder / "sitecustomize.py").write_text(
+        "import argparse\nargparse.ArgumentParser._check_help = lambda *_: None\n"
+    )
     for name in NETWORKS:
         shutil.copy(ROOT / f"src/fedreplay/models/{name}.py", package / "models")
 

@@ -73,7 +73,11 @@ WORKLOADS = {
         model=_built_in("resnet18"),
         data=DataSettings(train_samples=5120),
     ),
+    "reddi_cnn": _workload(clients=300, batch_size=20, model=_own("reddi_cnn"), rounds=8),
+    "separable": _workload(clients=300, model=_own("separable_cnn"), lr=0.01),
+    "mixer": _workload(clients=300, model=_own("Mixer")),
 }
+UNTUNED, UNTUNED_RATIO = {"reddi_cnn", "separable", "mixer"}, 1.5  # over the faster peer, at least
 WITHOUT_PFL = {"resnet18"}  # it does not average batch norm's statistics
 VARIANTS = {"silo": ["runtime=agents"], "tiny": ["precision=bfloat16"]}
 # How many times as fast as the first release a workload must be. On two AVX2 cores that release
