@@ -7,7 +7,11 @@ Images are [client, sample, row, column, channel] and weights [client, out, in, 
 A `geometry` is (padding, stride, side of a pooling window). Here the last two are 1 and 2.
 """
 
+import hashlib
+import inspect
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +32,20 @@ from fedreplay.learning.stacked.simd import (
 Array = NDArray[Any]
 NO_WINNER = 4  # a window's corners are 0 to 3; this one was cut off by the ReLU
 UNROLL = 6  # vectors that _accumulate keeps in registers
+SHARED = ("blocks", "kernels", "simd", "vector_math")  # modules that other kernels take code from
 
-kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Compiled once, and kept on disk under a name that changes with its code.
+
+    Numba itself looks only at the function's own file, and would keep an earlier release's helpers.
+    """
+    files = [Path(inspect.getfile(function)), *(Path(__file__).with_stem(name) for name in SHARED)]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    function.__qualname__ += f"_{digest[:8]}"
+    return njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+
+
 _private = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 helper = _private(forceinline=True)
 # It allocates nothing, so it need not count references to arrays, which stalls the stores.
