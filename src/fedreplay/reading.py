@@ -7,7 +7,6 @@ and the file is no part of Python or its libraries.
 import hashlib
 import importlib.util
 import os
-import site
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -22,17 +21,13 @@ import safetensors.torch
 
 import fedreplay
 from fedreplay.description import short_hash
+from fedreplay.library_files import is_library
 from fedreplay.settings import Settings
 
 Files = dict[str, str]  # the digest of each, by its path
 PACKAGE = Path(fedreplay.__file__).parent
-LIBRARIES = tuple(
-    f"{folder}{os.sep}"
-    for folder in (Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages())
-)
 # They list the working directory whenever a library asks for a package's version.
 PACKAGE_FINDERS = ("importlib.metadata", "importlib_metadata")
-SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
 
 
 def digest(path: str | Path) -> str:
@@ -51,13 +46,6 @@ def digest(path: str | Path) -> str:
 
 def unchanged(files: Mapping[str, str]) -> bool:
     return all(READS.digest(path) == known for path, known in files.items())
-
-
-def is_library(path: str) -> bool:
-    folders = {"site-packages", "dist-packages"}
-    return f"{path}{os.sep}".startswith((*LIBRARIES, *SYSTEM)) or not folders.isdisjoint(
-        Path(path).parts
-    )
 
 
 class Reads:

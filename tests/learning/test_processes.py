@@ -1,7 +1,9 @@
 import os
 import signal
 import sys
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import psutil
 import pytest
@@ -18,6 +20,7 @@ from tests.processes import all_gone, eventually
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="needs Linux without a GPU")
 HEARD = []
+NOTES = None
 SCALE = 1.0
 
 
@@ -148,7 +151,62 @@ def test_code_that_can_reach_anything_changeable_is_not_steady():
 
     for part in (Late(lambda _: helper()), Late(seen.append), Late(lambda _: seen), Counting()):
         assert not Outside(part).is_steady()
-    assert Outside(network(), nn.TransformerEncoderLayer(4, 2), Late(draw)).is_steady()
+
+
+def test_code_that_reaches_only_constants_and_our_libraries_is_steady():
+    class Scaled(nn.Identity):
+        scale = 2.0
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return super().forward(x) * self.scale * SCALE
+
+    assert Outside(network(), nn.TransformerEncoderLayer(4, 2), Scaled(), Late(draw)).is_steady()
+
+
+@pytest.fixture
+def notes(monkeypatch):
+    """A module of the user's, installed as any library is."""
+    module = ModuleType("own_notes")
+    module.__file__, module.rounds = "/env/lib/site-packages/own_notes.py", []
+    monkeypatch.setitem(sys.modules, "own_notes", module)
+    monkeypatch.setitem(globals(), "NOTES", module)
+    return module
+
+
+@cache
+def one_list():
+    return []
+
+
+def note_by_import(_):
+    import own_notes
+
+    own_notes.rounds.append(3)
+
+
+@pytest.mark.parametrize(
+    "act_on",
+    [
+        lambda _: note_by_import,
+        lambda _: lambda _: NOTES.rounds.append(3),
+        lambda _: lambda _: vars(NOTES)["rounds"].append(3),
+        lambda _: lambda _: globals()["NOTES"].rounds.append(3),
+        lambda _: lambda _: one_list().append(3),
+        lambda module: lambda _: module.rounds.append(3),
+    ],
+    ids=["import", "installed", "vars", "globals", "cache", "closure"],
+)
+def test_what_a_hook_logs_arrives_however_it_finds_its_log(play, notes, act_on):
+    one_list.cache_clear()
+    play(Late(act_on(notes)))
+    assert notes.rounds + one_list() == [3]
+
+
+def test_a_file_beside_pythons_folders_is_the_users(play, here, monkeypatch):
+    (here / "notes.pyramid").write_text("")
+    monkeypatch.setattr(sys, "prefix", str(here))  # as after `python -m venv .`
+    path = here / "notes.pyramid"
+    assert play(Late(lambda _: path.read_text()))[1] == [0, 2, 0]
 
 
 def test_annotations_in_a_class_leave_it_steady():

@@ -12,7 +12,8 @@ from types import CodeType
 from typing import Any
 
 from fedreplay.errors import FedreplayError
-from fedreplay.reading import PACKAGE, READS, digest, is_library, listen
+from fedreplay.library_files import is_library
+from fedreplay.reading import PACKAGE, READS, digest, listen
 
 STARTED_AT = time.time_ns()
 

@@ -4,13 +4,13 @@ A worker process has its own copy of all globals, closures and class attributes,
 code for which those never change.
 """
 
+import dis
 import inspect
 import sys
-from collections.abc import Iterator
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ Constant = (int | float | complex | str | bytes | range | np.generic | PurePath 
 )
 WRAPPERS = (staticmethod, classmethod, property, cached_property, partial)
 WRAPPED = ("__func__", "fget", "fset", "func", "args")
+LOOK_UPS = {"globals", "eval", "exec", "__import__"}
+# With Python's own. Any other package may be the user's, or keep a log, as a tracker does.
+LIBRARIES = {"fedreplay", "numpy", "torch", "torchvision"}
 
 
 class Outside:
@@ -54,29 +57,28 @@ class Outside:
 
 
 def _reached_from(value: Any) -> list[Any] | None:
+    """None if the value can change in place, or may reach anything."""
     if isinstance(value, tuple | frozenset):
         return list(value)
     if isinstance(value, WRAPPERS):
         keywords = getattr(value, "keywords", {})
         return [*(getattr(value, name, None) for name in WRAPPED), *keywords.values()]
-    if isinstance(value, ModuleType):  # a function follows those of its names that it uses
-        return []
+    if isinstance(value, ModuleType):
+        return [] if _is_library(value.__name__) else _members(value)
+    if isinstance(value, type):
+        return [*([] if _is_library(value.__module__) else _members(value)), *value.__bases__]
     owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
     if owner is not None:
         return [owner, getattr(value, "__func__", None)]
     if isinstance(value, FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != type(cell)()]
-        if _is_library(value.__globals__.get("__name__")):  # a decorator's may wrap the user's
-            return [getattr(value, "__wrapped__", None)]
-        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        named = _named(set(_names(value.__code__)), value.__globals__, set())
-        return [*cells, *defaults, *vars(value).values(), *named]
-    if isinstance(value, type):
-        own = {} if _is_library(value.__module__) else vars(value)
-        used = [v for name, v in own.items() if not _is_machinery(name, v)]
-        return [*used, *value.__bases__]
-    is_function = inspect.isroutine(value) or isinstance(value, np.ufunc)
-    return [] if is_function else None
+        return _reached_by_code(value)
+    if inspect.isroutine(value):  # the user's own may keep anything, as `functools.cache` does
+        return [] if _is_library(getattr(value, "__module__", None) or "builtins") else None
+    return [] if isinstance(value, np.ufunc) else None
+
+
+def _members(holder: type | ModuleType) -> list[Any]:
+    return [value for name, value in vars(holder).items() if not _is_machinery(name, value)]
 
 
 def _is_machinery(name: str, value: object) -> bool:
@@ -86,27 +88,35 @@ def _is_machinery(name: str, value: object) -> bool:
     return name.startswith(("__", "_abc_"))
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+def _reached_by_code(function: FunctionType) -> list[Any] | None:
+    namespace = function.__globals__
+    if _is_library(namespace.get("__name__")):  # a decorator's may wrap the user's
+        return [getattr(function, "__wrapped__", None)]
+    if (names := _globals_used(function.__code__)) is None:
+        return None
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    named = [namespace[name] for name in names if name in namespace]
+    return [*cells, *defaults, *vars(function).values(), *named]
 
 
-def _named(names: set[str], namespace: dict[str, Any], seen: set[str]) -> Iterator[Any]:
-    """In a namespace, and in the user's modules that these names stand for."""
-    for name in sorted(names & namespace.keys()):
-        value = namespace[name]
-        if not isinstance(value, ModuleType):
-            yield value
-        elif value.__name__ not in seen and not _is_library(value.__name__):
-            seen.add(value.__name__)
-            yield from _named(names, vars(value), seen)
+@cache
+def _globals_used(code: CodeType) -> tuple[str, ...] | None:
+    """None if it imports, or looks a name up as it runs."""
+    names: list[str] = []
+    for instruction in dis.get_instructions(code):
+        value = instruction.argval
+        if instruction.opname == "IMPORT_NAME":
+            return None
+        if "GLOBAL" in instruction.opname or instruction.opname == "LOAD_NAME":
+            names.append(value)
+        elif isinstance(value, CodeType):
+            if (inner := _globals_used(value)) is None:
+                return None
+            names += inner
+    return tuple(dict.fromkeys(names)) if LOOK_UPS.isdisjoint(names) else None
 
 
 def _is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
-    if package == "fedreplay" or package in sys.stdlib_module_names:
-        return True
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package != "__main__" and "-packages" in file
+    return package in LIBRARIES or package in sys.stdlib_module_names

@@ -20,6 +20,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
@@ -28,12 +29,13 @@ import torch
 from torch import Tensor
 
 from fedreplay.learning.workers import Workers, release_freed_memory, use_threads
+from fedreplay.library_files import is_library
 
 log = logging.getLogger(__name__)
 
 PR_SET_PDEATHSIG = 1
 CHECK_MILLISECONDS = 50  # between two chances for Ctrl-C
-FILES_OF_CODE = (".py", ".pyc", ".nbi", ".nbc")
+FILES_OF_CODE = {".py", ".pyc", ".nbi", ".nbc"}  # a file that is being written has more suffixes
 
 
 class NeedsThreads(BaseException):
@@ -161,9 +163,8 @@ def _serve(work: Callable[[Any], Any], file: io.BufferedRWPair) -> None:
 def _refuse_files(event: str, arguments: tuple[Any, ...]) -> None:
     """The files that a user's part reads belong to the run's record, which the parent keeps."""
     if event == "open" and not isinstance(arguments[0], int):
-        path = os.fsdecode(arguments[0])
-        is_code = any(kind in os.path.basename(path) for kind in FILES_OF_CODE)  # noqa: PTH119
-        if not (is_code or path.startswith((sys.base_prefix, sys.prefix, "/proc/", "/sys/"))):
+        path = Path(os.fsdecode(arguments[0])).absolute()
+        if FILES_OF_CODE.isdisjoint(path.suffixes) and not is_library(str(path)):
             raise NeedsThreads
 
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from fedreplay import parts
 from fedreplay.description import short_hash
+from fedreplay.library_files import is_library
 from fedreplay.reading import (
     PACKAGE,
     READS,
     Files,
     digest,
-    is_library,
     own_modules,
     relative,
 )

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedreplay.description import short_hash
-from fedreplay.reading import READS, Files, is_library
+from fedreplay.library_files import is_library
+from fedreplay.reading import READS, Files
 from fedreplay.tracking.store import Store
 
 FOLDER = "own_files"
