@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from fedreplay.analysis.crossing import rounds_to_reach
-from fedreplay.jobs.climbing import around
+from fedreplay.jobs.climbing import _against, around
+from fedreplay.jobs.lists import JobList
 from fedreplay.jobs.tuning import Trial, best_trial
 from fedreplay.tracking.store import Store
 from tests.processes import fedreplay, main, runs
@@ -93,6 +94,22 @@ def test_in_a_race_to_a_target_rivals_get_only_the_rounds_that_the_leader_needed
     assert [logged_rounds(rival) for rival in rivals] == [needed, needed]
     assert needed < 50
     assert [final.data.params[key] for key in ("lr", "rounds")] == ["0.05", "50"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "more"),
+    [
+        ("eval_every=1", ("rounds=44",)),
+        ("eval_every=10", ("rounds=50",)),
+        ("eval_every=40", ("rounds=60",)),
+        ("lr_schedule=cosine", ()),
+        ("edges=2 transfer.enabled=true", ()),
+    ],
+)
+def test_a_rival_is_cut_short_only_where_that_changes_none_of_its_scores(here, setting, more):
+    jobs = JobList(["rounds=60", *setting.split()], None)
+    leader = Trial(("lr=0.1",), "rounds_to_target", 43.2)
+    assert _against(leader, [("lr=1",)], jobs, ()) == [("lr=0.1",), ("lr=1", *more)]
 
 
 @pytest.mark.parametrize(

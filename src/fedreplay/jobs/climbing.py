@@ -45,8 +45,10 @@ def _against(leader: Trial, rivals: Sequence[Line], jobs: JobList, cell: Line) -
     if leader.metric == ROUNDS_TO_TARGET:
         with composing():
             s = compose_job([*cell, *jobs.shared]).settings
-        if s.lr_schedule == "constant" and not s.attack.share:
-            rivals = [(*point, f"rounds={math.ceil(leader.value)}") for point in rivals]
+        if s.lr_schedule == "constant" and not (s.attack.share or s.transfer.enabled):
+            # A last round is always evaluated, so it must be one that the leader's run evaluates.
+            rounds = min(s.rounds, math.ceil(leader.value / s.eval_every) * s.eval_every)
+            rivals = [(*point, f"rounds={rounds}") for point in rivals]
     return [leader.point, *rivals]
 
 
