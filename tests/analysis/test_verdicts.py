@@ -7,7 +7,16 @@ import pytest
 from scipy import stats
 
 from fedreplay.analysis.catalogue import load_paper
-from fedreplay.analysis.claims import Claim, NoGrowth, Order, judge, near, percent_above, relative
+from fedreplay.analysis.claims import (
+    Claim,
+    NoGrowth,
+    Order,
+    judge,
+    minus,
+    near,
+    percent_above,
+    relative,
+)
 from fedreplay.analysis.measures import (
     best_accuracy,
     final_accuracy,
@@ -125,6 +134,21 @@ def test_a_ratio_fails_under_half_as_far_from_one_as_the_papers(scale, ratios, v
     behind = scale * pd.Series([3.0, 1, 4, 1, 5])
     gaps = relative(lambda _: ratios * behind, lambda _: behind)(None)
     assert verdicts((gaps, Order(percent_above(70, 50)))) == [verdict]
+
+
+@pytest.mark.parametrize("pair", [minus, relative])
+@pytest.mark.parametrize(
+    ("slower", "faster", "verdict", "seeds"),
+    [
+        (200, math.inf, "undecided", 6),
+        (math.inf, math.inf, "undecided", 6),
+        (math.nan, math.inf, "reproduced", 5),
+    ],
+)
+def test_a_seed_that_never_arrives_stays_in_its_claim(pair, slower, faster, verdict, seeds):
+    first, second = pd.Series([*(200 + WOBBLE), slower]), pd.Series([*[100] * 5, faster])
+    (found,) = judged((pair(lambda _: first, lambda _: second)(None), Order()))
+    assert (found.verdict, found.measured.count) == (verdict, seeds)
 
 
 def test_the_higher_of_two_negative_rewards_is_ahead():

@@ -1,6 +1,7 @@
 """Claims as data, and the rule that gives each its verdict."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -118,12 +119,20 @@ class Claim:
 
 def minus(first: Measure, second: Measure) -> Measure:
     """Paired by seed."""
-    return lambda study: first(study) - second(study)
+    return lambda study: _paired(operator.sub, first(study), second(study))
 
 
 def relative(first: Measure, second: Measure) -> Measure:
     """By how many percent the first exceeds the second, paired by seed."""
-    return lambda study: percent_above(first(study), second(study))
+    return lambda study: _paired(percent_above, first(study), second(study))
+
+
+def _paired(
+    gap: Callable[[pd.Series, pd.Series], pd.Series], first: pd.Series, second: pd.Series
+) -> pd.Series:
+    """A seed that never reached a target must not drop out, as one without a run does."""
+    gaps, is_infinite = gap(first, second), abs(first) + abs(second) == math.inf
+    return gaps.mask(is_infinite & gaps.isna(), math.inf) if np.any(is_infinite) else gaps
 
 
 def percent_above[Number: (float, pd.Series)](first: Number, second: Number) -> Number:
