@@ -1,5 +1,6 @@
 """A workload in pfl. It is imported late, once it has been told its device."""
 
+import asyncio
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,7 @@ def pfl(source: tuple[str, bool], round_ended: Callable[[], None]) -> Weights:
         lambda user: Dataset(work.clients[user], user_id=user), lambda: next(picks)
     )
     algorithm, parameters = _algorithm(work)
+    asyncio.set_event_loop(asyncio.new_event_loop())  # pfl expects Python to make one
     algorithm.run(
         parameters,
         SimulatedBackend(users, users, postprocessors=[WeightByDatapoints()]),
