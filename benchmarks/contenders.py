@@ -20,7 +20,7 @@ from fedreplay.tracking.loading import load_results
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "db55450"
-NETWORKS = ("__init__", "dense", "networks", "recurrent", "resnets", "shapes")
+NETWORKS = ("__init__", "dense", "networks", "normed", "recurrent", "resnets", "shapes")
 
 
 def unpack_release(folder: Path) -> None:
