@@ -1,6 +1,8 @@
 import os
 import signal
 import sys
+import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +15,8 @@ from torch import nn
 from fedreplay.algorithms import Algorithm
 from fedreplay.learning import trainer
 from fedreplay.learning.outside import Outside
-from fedreplay.learning.processes import can_fork
+from fedreplay.learning.processes import Processes, can_fork
+from fedreplay.learning.workers import Workers
 from fedreplay.simulation import simulate
 from tests.algorithms.runs import network, small_run
 from tests.processes import all_gone, eventually
@@ -216,6 +219,30 @@ def test_annotations_in_a_class_leave_it_steady():
     assert Outside(Annotated()).is_steady()
 
 
+def test_ctrl_c_ends_a_wave_whose_processes_read_nothing():
+    processes = Processes(Workers(2))
+    assert processes.map(len, [b"a", b"bc"]) == [1, 2]
+    for child in workers():
+        child.suspend()
+    threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        processes.map(len, [bytes(2**24)] * 2)  # more than a socket holds
+    assert not workers()
+
+
+def test_ctrl_c_during_a_fork_is_not_lost(monkeypatch):
+    def interrupted_fork(fork=os.fork):
+        if pid := fork():
+            with suppress(KeyboardInterrupt):  # as Python runs a fork's callbacks
+                signal.raise_signal(signal.SIGINT)
+        return pid
+
+    monkeypatch.setattr(os, "fork", interrupted_fork)
+    with pytest.raises(KeyboardInterrupt):
+        Processes(Workers(2)).map(len, [b"a", b"bc"])
+    assert not workers()
+
+
 SCRIPT = """
 from fedreplay.simulation import simulate
 from tests.samples import federation
@@ -231,6 +258,7 @@ def test_processes_end_with_their_parent(ending):
     try:
         eventually(lambda: len(parent.children()) == 2)
         children = parent.children()
+        eventually(lambda: all(child.num_threads() > 1 for child in children))  # they serve
         for child in children:  # so that they cannot end by noticing it
             child.suspend()
         os.kill(parent.pid, ending)

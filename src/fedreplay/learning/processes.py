@@ -11,15 +11,15 @@ import io
 import logging
 import os
 import pickle
-import select
 import signal
 import socket
+import struct
 import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Buffer, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NoReturn
@@ -34,7 +34,7 @@ from fedreplay.library_files import is_library
 log = logging.getLogger(__name__)
 
 PR_SET_PDEATHSIG = 1
-CHECK_MILLISECONDS = 50  # between two chances for Ctrl-C
+PATIENCE = struct.pack("ll", 0, 50_000)  # seconds and microseconds between two chances for Ctrl-C
 FILES_OF_CODE = {".py", ".pyc", ".nbi", ".nbc"}  # a file that is being written has more suffixes
 
 
@@ -61,7 +61,8 @@ class Processes[Item, Result]:
         count, results = self._workers.at_once(len(items)), None
         try:
             while len(self._forks) < count:
-                self._forks.append(_Fork(work))
+                with _put_off(signal.SIGINT), _put_off(signal.SIGTERM):
+                    self._forks.append(_Fork(work, self._workers.check))
                 self._idle.put(self._forks[-1])
             results = self._workers.map(self._ask, items, count)
         except NeedsThreads:
@@ -80,13 +81,13 @@ class Processes[Item, Result]:
         fork = self._idle.get()
         try:
             self._workers.check()
-            return fork.ask(item, self._workers.check)
+            return fork.ask(item)
         finally:
             self._idle.put(fork)
 
 
 class _Fork:
-    def __init__(self, work: Callable[[Any], Any]) -> None:
+    def __init__(self, work: Callable[[Any], Any], check: Callable[[], None]) -> None:
         ours, theirs = socket.socketpair()
         parent = os.getpid()
         release_freed_memory()
@@ -96,18 +97,15 @@ class _Fork:
             self.pid = os.fork()
             if not self.pid:
                 _live(work, theirs, parent)
-            ours.setblocking(True)  # whatever the default timeout
-            self.file, self._answer = ours.makefile("rwb"), select.poll()
-            self._answer.register(ours, select.POLLIN)
+            channel = _Channel(ours.dup(), check)
+        self.file = io.BufferedRWPair(channel, channel)
         self.is_sound = True
 
-    def ask(self, item: Any, check: Callable[[], None]) -> Any:
+    def ask(self, item: Any) -> Any:
         if not self.is_sound:
             raise NeedsThreads
         self.is_sound = False  # until its whole answer is read
         _send(item, self.file)
-        while not self._answer.poll(CHECK_MILLISECONDS):
-            check()
         answer = pickle.load(self.file)
         if answer is None:
             raise NeedsThreads
@@ -117,6 +115,56 @@ class _Fork:
             if text:
                 stream.write(text)
         return result
+
+
+class _Channel(io.RawIOBase):
+    """Our end of a socket. It calls `check` while the other end neither reads nor writes."""
+
+    def __init__(self, connection: socket.socket, check: Callable[[], None]) -> None:
+        self._connection, self._check = connection, check
+        # With Python's own timeout, a large message would go in many calls.
+        connection.setblocking(True)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            connection.setsockopt(socket.SOL_SOCKET, option, PATIENCE)
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Buffer) -> int:
+        return self._patiently(self._connection.recv_into, buffer)
+
+    def write(self, buffer: Buffer) -> int:
+        return self._patiently(self._connection.send, buffer)
+
+    def close(self) -> None:
+        self._connection.close()
+        super().close()
+
+    def _patiently(self, move: Callable[[Buffer], int], buffer: Buffer) -> int:
+        while True:
+            try:
+                return move(buffer)
+            except BlockingIOError:
+                self._check()
+
+
+@contextmanager
+def _put_off(number: signal.Signals) -> Iterator[None]:
+    """Python ignores what a handler raises in the callbacks around a fork, so Ctrl-C must wait."""
+    handler, caught = signal.getsignal(number), list[int]()
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(number, lambda *_: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(number)
 
 
 def _end(forks: list[_Fork], parent: int) -> None:
@@ -145,7 +193,7 @@ def _live(work: Callable[[Any], Any], connection: socket.socket, parent: int) ->
         os._exit(0)
 
 
-def _serve(work: Callable[[Any], Any], file: io.BufferedRWPair) -> None:
+def _serve(work: Callable[[Any], Any], file: io.BufferedIOBase) -> None:
     use_threads(1)
     with suppress(BaseException):
         while True:
@@ -168,7 +216,7 @@ def _refuse_files(event: str, arguments: tuple[Any, ...]) -> None:
             raise NeedsThreads
 
 
-def _send(message: Any, file: io.BufferedRWPair) -> None:
+def _send(message: Any, file: io.BufferedIOBase) -> None:
     _Pickler(file, protocol=5).dump(message)
     file.flush()
 
