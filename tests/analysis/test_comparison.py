@@ -263,6 +263,20 @@ def test_twelve_methods_look_different_and_are_ranked():
     assert [text.get_text() for text in ranking.get_yticklabels()][:3] == ["m11", "m10", "m9"]
 
 
+def test_runs_that_stop_are_timed_to_the_target_that_ended_them():
+    own = {"client_accuracy": [0.3, 0.5, 0.57], "client_val_accuracy": [0.3, 0.5, 0.6]}
+    made = [
+        run([0.5, 0.9], 0, stop_at="0.57"),
+        run([0.57], 0, stop_at="0.57", selector="oort"),
+        run([0.1, 0.2, 0.3], 0, logs=own, stop_at="0.57", selector="mine"),
+    ]
+    (found,) = compare(results_of(made))
+    rounds = found.table.set_index("method")["rounds to it"].to_dict()
+    assert rounds == {"random": "2", "oort": "1", "mine": "3"}
+    assert "The target is 57% test accuracy" in found.caption
+    assert "compare their rounds, and not their last results" in found.caption
+
+
 def test_an_error_reaches_its_target_from_above():
     def errors(curve, **params):
         logs = {"test_accuracy": None, "val_accuracy": None, "test_rmse": curve, "val_rmse": curve}

@@ -177,6 +177,8 @@ def _caption(table: Table, metric: Metric, target: Target | None) -> Iterator[st
     yield from unlogged_remarks(table.groups, metric)
     if target is not None:
         yield f"The target is {target}; a run that misses it counts as endless in the medians."
+    if any(group.row.get("stop_at") for group in table.groups):
+        yield "Runs end at their stop_at, so compare their rounds, and not their last results."
     yield from version_remarks(table.groups, table.left_out)
 
 
@@ -212,7 +214,7 @@ def _gaps(
 
 
 def _to_target(group: Group, target: Target) -> list[Cell]:
-    if any(target.metric.name not in curve for curve in group.curves.values()):
+    if any(target.column(curve) not in curve for curve in group.curves.values()):
         return [Cell(heading, NOTHING, {heading: math.nan}) for heading in TO_TARGET]
     rounds, seconds = [math.inf] * group.failed, [math.inf] * group.failed
     for curve in group.curves.values():
