@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedreplay.models.snapshot import _reachable
+from fedreplay.models.snapshot import reachable
 
 Constant = (int | float | complex | str | bytes | range | np.generic | PurePath | Enum | None) | (
     torch.dtype | torch.device
@@ -30,7 +30,7 @@ LIBRARIES = {"fedreplay", "numpy", "torch", "torchvision"}
 
 class Outside:
     def __init__(self, *parts: object) -> None:
-        held = [value for _, value in _reachable(parts)]
+        held = [value for _, value in reachable(parts)]
         code = [value for value in held if inspect.isroutine(value) or isinstance(value, partial)]
         self._roots = [*code, *dict.fromkeys(map(type, held))]
         self._first = self._constants()

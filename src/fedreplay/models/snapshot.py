@@ -31,7 +31,7 @@ class Snapshot:
         skipped = {id(tensor) for tensor in skip}
         self._records: list[_Items | _Array | _Tensor] = []
         self._generators: list[tuple[str, Generators, Any]] = []
-        for name, value in _reachable(model):
+        for name, value in reachable(model):
             if isinstance(value, CONTAINERS):
                 self._records.append(_Items(name, value))
             elif isinstance(value, np.ndarray) and value.flags.writeable:
@@ -101,7 +101,7 @@ def hooks_on(tensor: Tensor) -> list[dict[int, Any] | None]:
     return [tensor._backward_hooks, tensor._post_accumulate_grad_hooks]
 
 
-def _reachable(model: object) -> Iterator[tuple[str, Any]]:
+def reachable(model: object) -> Iterator[tuple[str, Any]]:
     seen: set[int] = set()
     queue: deque[tuple[str, Any]] = deque([("self", model)])
     while queue:

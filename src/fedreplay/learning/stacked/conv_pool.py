@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedreplay.learning.stacked import direct, kernels, winograd
-from fedreplay.learning.stacked.arrays import channels_first, channels_last, empty
+from fedreplay.learning.stacked.arrays import aligned, channels_first, channels_last
 from fedreplay.learning.stacked.conv import Conv
 from fedreplay.learning.stacked.group_norm import compile_norm_kernels
 from fedreplay.learning.stacked.layers import Step
@@ -59,7 +59,7 @@ class _Kernels(torch.autograd.Function):
     ) -> Tensor:
         images, kernel = channels_last(x), np.ascontiguousarray(weight.numpy())
         shape = (*images.shape[:2], *sides, kernel.shape[1])
-        out, winners = empty(shape, images.dtype), np.empty(shape, np.uint8)
+        out, winners = aligned(shape, images.dtype), np.empty(shape, np.uint8)
         ctx.method, ctx.arrays = method, (images, kernel, geometry, winners)
         shift, floor = np.ascontiguousarray(bias.numpy()), 0.0 if relu else -np.inf
         ctx.method.forward(*ctx.arrays, shift, floor, out)
@@ -68,7 +68,7 @@ class _Kernels(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> Any:
         images, kernel, *_ = ctx.arrays
-        d_images = empty((images if ctx.needs_input_grad[0] else images[:0]).shape, images.dtype)
+        d_images = aligned((images if ctx.needs_input_grad[0] else images[:0]).shape, images.dtype)
         d_kernel, d_bias = np.empty_like(kernel), np.empty(kernel.shape[:2], kernel.dtype)
         ctx.method.backward(*ctx.arrays, channels_last(d_out), d_images, d_kernel, d_bias)
         d_x = channels_first(d_images) if ctx.needs_input_grad[0] else None

@@ -1,24 +1,21 @@
 """Chains of dense layers, ReLU and dropout, as the CPU kernel that trains them takes them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fedreplay.learning.client import Client, Setup
 from fedreplay.learning.local import LocalTraining
 from fedreplay.learning.stacked.affine import Correction
+from fedreplay.learning.stacked.arrays import CACHE_LINE, Array, aligned
 from fedreplay.learning.stacked.dense import Linear
 from fedreplay.learning.stacked.layers import RELU, Dropout, Elementwise, Reshape
 from fedreplay.learning.weights import Weights
 
-Array = NDArray[Any]
 LOG_SOFTMAX = Elementwise(torch.log_softmax, (-1,))
-ROW_BYTES = 64  # the kernel takes rows of whole vectors, and none is longer
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,8 @@ class DenseChain:
     ) -> None:
         self._linears = [link.linear for link in links if link.linear]
         self._training, matrices = setup.training, [like[each.weight] for each in self._linears]
-        self.dtype, unit = matrices[0].numpy().dtype, ROW_BYTES // matrices[0].itemsize
+        # The kernel takes rows of whole vectors.
+        self.dtype, unit = matrices[0].numpy().dtype, CACHE_LINE // matrices[0].itemsize
         self._widths = widths = [matrices[0].shape[1], *map(len, matrices)]
         self._strides = strides = [width + unit - width % unit for width in widths]
         self._ends = np.cumsum([0, *np.multiply(widths[1:], strides[:-1])]).tolist()
@@ -127,10 +125,7 @@ class DenseChain:
         return {name: torch.from_numpy(view.copy()) for name, view in views.items()}
 
     def _zeros(self, *shape: int) -> Array:
-        """Aligned for vectors, which NumPy's own are not."""
-        size = math.prod(shape)
-        spare = np.zeros(size + ROW_BYTES, self.dtype)
-        return spare[-spare.ctypes.data % ROW_BYTES // spare.itemsize :][:size].reshape(shape)
+        return aligned(shape, self.dtype, np.zeros)
 
     def _views(self, packed: Array) -> dict[str, Array]:
         views = {}

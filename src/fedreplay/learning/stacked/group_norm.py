@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedreplay.learning.stacked import norm_kernels
-from fedreplay.learning.stacked.arrays import channels_first, channels_last, empty
+from fedreplay.learning.stacked.arrays import aligned, channels_first, channels_last
 from fedreplay.learning.stacked.layers import GroupNorm, Step
 
 
@@ -46,7 +46,7 @@ class _Kernels(torch.autograd.Function):
         images, norm, floor = channels_last(x), layer.norm, 0.0 if layer.relu else -np.inf
         scales, shifts = np.ascontiguousarray(weight.numpy()), np.ascontiguousarray(bias.numpy())
         moments = np.empty((*images.shape[:2], 2, images.shape[4]), images.dtype)
-        out = empty(images.shape, images.dtype)
+        out = aligned(images.shape, images.dtype)
         ctx.arrays = (images, scales, norm.groups, floor, moments, out)
         added = images[:0] if shortcut is None else channels_last(shortcut)
         norm_kernels.forward(*ctx.arrays, shifts, norm.eps, added)
@@ -56,10 +56,10 @@ class _Kernels(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> Any:
         images, scales, *_ = ctx.arrays
         d_images, d_affine = (
-            empty(images.shape, images.dtype),
+            aligned(images.shape, images.dtype),
             np.zeros((2, *scales.shape), scales.dtype),
         )
-        d_added = empty(images.shape, images.dtype) if ctx.needs_input_grad[3] else d_images
+        d_added = aligned(images.shape, images.dtype) if ctx.needs_input_grad[3] else d_images
         norm_kernels.backward(*ctx.arrays, channels_last(d_out), d_images, *d_affine, d_added)
         d_shortcut = channels_first(d_added) if ctx.needs_input_grad[3] else None
         return channels_first(d_images), *map(torch.from_numpy, d_affine), d_shortcut, None

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedreplay.learning.stacked import recurrent_kernels as kernels
-from fedreplay.learning.stacked.arrays import empty
+from fedreplay.learning.stacked.arrays import aligned
 from fedreplay.learning.stacked.kernels import Array
 from fedreplay.learning.stacked.layers import Step
 from fedreplay.learning.stacked.simd import REGISTER_BYTES
@@ -105,4 +105,4 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _empty(like: Array, *shape: int) -> Array:
-    return empty(shape, like.dtype)
+    return aligned(shape, like.dtype)
