@@ -4,6 +4,7 @@ import logging
 import signal
 import sqlite3
 import sys
+import threading
 import traceback
 import warnings
 from argparse import ArgumentTypeError
@@ -20,6 +21,8 @@ from fedreplay.errors import FedreplayError
 
 INTERRUPTED = 130
 _write_bytecode = SourceFileLoader.set_data
+# Its own is a semaphore, for which Python starts a process that complains if a run is killed.
+tqdm.set_lock(threading.RLock())
 
 
 class _AboveTheBar(logging.Handler):
