@@ -17,6 +17,7 @@ import psutil
 import torch
 
 from fedreplay.agents import outbox, site
+from fedreplay.learning import trainer
 
 SCALE = 1.0
 
@@ -41,6 +42,8 @@ class Net(torch.nn.Linear):
         self.register_buffer("ballast", torch.zeros(30_000))  # so that it travels in two parts
         if strikes("dies joining"):
             die()
+        if strikes("counts threads"):
+            trainer.THREAD_FLOPS = 1  # or steps as small as these would get only one
 
     def forward(self, x):
         if strikes("dies training" if torch.is_grad_enabled() else "dies polled"):
@@ -51,7 +54,7 @@ class Net(torch.nn.Linear):
             time.sleep(1000)
         if strikes("freezes"):
             os.kill(os.getpid(), signal.SIGSTOP)
-        if strikes("dies sending"):
+        if torch.is_grad_enabled() and strikes("dies sending"):  # a poll's answer has one part
             outbox.Outbox.take_credit = die
         if strikes("garbles"):
             site.encode_trees = lambda _: b"no weights"
