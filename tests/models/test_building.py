@@ -102,12 +102,10 @@ def test_other_endings_pass(end):
     assert build_model(model, 0, Task(SHAPE, 4)) is model
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_torchscript_is_refused():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 4), torch.jit.ScriptModule())
     with pytest.raises(FedreplayError, match="unscripted"):
-        build_model(
-            nn.Sequential(nn.Flatten(), torch.jit.script(nn.Linear(64, 4))), 0, Task(SHAPE, 4)
-        )
+        build_model(model, 0, Task(SHAPE, 4))
 
 
 def test_googlenet_is_refused_with_a_way_out_that_works():
