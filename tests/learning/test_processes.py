@@ -251,6 +251,11 @@ simulate(run)
 """
 
 
+def is_at_rest(process):
+    threads = (psutil.Process(thread.id) for thread in process.threads())
+    return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_processes_end_with_their_parent(ending):
     root = Path(__file__).parents[2]
@@ -261,6 +266,8 @@ def test_processes_end_with_their_parent(ending):
         eventually(lambda: all(child.num_threads() > 1 for child in children))  # they serve
         for child in children:  # so that they cannot end by noticing it
             child.suspend()
+        # Python can miss a signal that comes as it begins to wait, and this wait has no end.
+        eventually(lambda: is_at_rest(parent))
         os.kill(parent.pid, ending)
         assert parent.wait(60) == -ending
         all_gone(children)
