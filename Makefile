@@ -93,13 +93,14 @@ test: $(READY)
 	$(call environment,.venv-peers,-r benchmarks/peers.txt,--ignore-requires-python)
 	@touch $@
 
-# Ray's launcher needs older libraries than the lock has, so its test gets a layer over .venv.
-# Only pip sees the packages beneath such a layer.
+# Ray is large and only one test needs it, so it gets a layer over .venv, installed as docs/sweeps.md
+# says. Only pip sees the packages beneath such a layer.
 .venv-ray/ready: $(READY)
 	@$(BIN)/python -m venv --clear .venv-ray
 	@echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" \
 		> "$$(echo .venv-ray/lib/*/site-packages)/beneath.pth"
-	@.venv-ray/bin/pip install -qq --disable-pip-version-check -e '.[ray]' ray==2.61.0
+	@.venv-ray/bin/pip install -qq --disable-pip-version-check -c requirements.lock -e '.[ray]' ray==2.61.0
+	@.venv-ray/bin/pip install -qq --disable-pip-version-check --no-deps hydra-ray-launcher==1.2.2
 	@touch $@
 
 bench: $(READY) .venv-peers/ready
