@@ -161,6 +161,10 @@ class Machine(Agent):  # type: ignore[misc]
 
     def _message_received(self, stanza: Any) -> None:
         """In place of SPADE's mailboxes, which would keep a thousand parts in memory."""
+        # Before `connected`, a reply would be lost, and a request to join comes again anyway. And
+        # XMPP hands us what was sent to an earlier connection of ours, once that is gone.
+        if not self.connected or stanza["to"].resource not in ("", self.client.boundjid.resource):
+            return
         self._quiet_ticks = 0
         message = Message.from_node(stanza)
         if stanza["type"] == "error" or message.sender.bare == self.jid.bare:
