@@ -31,6 +31,10 @@ def installed(tmp_path_factory):
     subprocess.run(
         [*pip, "install", *offline, "--target", folder / "site", *folder.glob("*.whl")], check=True
     )
+    # Numba checks them against the source. Each worker would compile them for half a minute.
+    kernels = "fedreplay/learning/stacked/__pycache__"
+    for file in (ROOT / "src" / kernels).glob("*.nb[ic]"):
+        shutil.copy(file, folder / "site" / kernels)
     return {
         "PYTHONPATH": str(folder / "site"),
         "PATH": os.pathsep.join([str(folder / "site/bin"), str(BIN), os.environ["PATH"]]),

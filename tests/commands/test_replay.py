@@ -173,6 +173,7 @@ def test_the_leaderboard_adds_ones_own_selector_and_repeats_no_baseline(here, mo
         "from fedreplay.selection import RoundRobin\nclass Mine(RoundRobin): pass\n"
     )
     small = ["--data", "mnist5k", "--condition", "poisoning", "--seeds", "1", "rounds=2", SERIAL]
+    small += ["model=logistic"]
     main(monkeypatch, "leaderboard", *small)
     assert len(runs()) == 4
     main(monkeypatch, "leaderboard", *small, "--selector", "newcomer.Mine")
