@@ -23,7 +23,7 @@ from fedreplay.jobs.console import command
 from fedreplay.tracking.environment import hardware
 
 PAGE, MARKER = contenders.ROOT / "docs/performance.md", "<!-- make bench -->"
-# All train the same clients, but draw batches and dropout masks of their own.
+# All train the same clients on the same batches, but round and draw dropout masks in their own way.
 TOLERANCE = 0.03
 OURS, RELEASE = "fedreplay", "release"
 

@@ -48,7 +48,8 @@ def flower(source: tuple[str, bool], round_ended: Callable[[], None]) -> Weights
 def _train(work: Work, message: Any, context: Any) -> Any:
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
-    client, records = message.content["pick"]["client"], {}
+    pick, records = message.content["pick"], {}
+    client, round = pick["client"], pick["round"]
     received = message.content["arrays"].to_torch_state_dict()
     model = work.network(received)
     if work.is_scaffold:
@@ -56,13 +57,14 @@ def _train(work: Work, message: Any, context: Any) -> Any:
         own = {name: torch.zeros_like(c) for name, c in control.items()}
         if "control" in context.state:
             own = context.state["control"].to_torch_state_dict()
-        weights, count = work.train(model, client, [c - own[name] for name, c in control.items()])
+        corrections = [c - own[name] for name, c in control.items()]
+        weights, count = work.train(model, client, round, corrections)
         travelled = math.ceil(count / work.settings.batch_size) * work.settings.lr
         change = {n: (received[n] - weights[n]) / travelled - c for n, c in control.items()}
         context.state["control"] = ArrayRecord({n: c + change[n] for n, c in own.items()})
         records["change"] = ArrayRecord(change)
     else:
-        weights, count = work.train(model, client)
+        weights, count = work.train(model, client, round)
     records |= {"arrays": ArrayRecord(weights), "metrics": MetricRecord({"num-examples": count})}
     return Message(RecordDict(records), reply_to=message)
 
@@ -81,7 +83,9 @@ def _strategy(work: Work, nodes: list[int]) -> Any:
                 shared["control"] = ArrayRecord(control)
             return [
                 Message(
-                    RecordDict(shared | {"pick": ConfigRecord({"client": client})}),
+                    RecordDict(
+                        shared | {"pick": ConfigRecord({"client": client, "round": server_round})}
+                    ),
                     nodes[client],
                     MessageType.TRAIN,
                 )

@@ -32,10 +32,14 @@ def pfl(source: tuple[str, bool], round_ended: Callable[[], None]) -> Weights:
     model: Any = work.network()
     model.loss = lambda x, y, eval=False: mean_loss(model(x), y.long())
     model.metrics = lambda x, y, eval=True: {}
-    picks = itertools.chain.from_iterable(map(work.picks, itertools.count(1)))
-    users = FederatedDataset(
-        lambda user: Dataset(work.clients[user], user_id=user), lambda: next(picks)
-    )
+
+    def shuffled(pick: tuple[int, int]) -> Any:
+        """pfl takes each epoch in the order that it is given."""
+        client, order = pick[0], next(work.orders(*pick))
+        return Dataset(tuple(part[order] for part in work.clients[client]), user_id=client)
+
+    picks = ((client, round) for round in itertools.count(1) for client in work.picks(round))
+    users = FederatedDataset(shuffled, lambda: next(picks))
     algorithm, parameters = _algorithm(work)
     asyncio.set_event_loop(asyncio.new_event_loop())  # pfl expects Python to make one
     algorithm.run(

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -58,6 +58,13 @@ class Work:
         rng = generator(self.settings.seed, "selection", 0, round)
         return list(map(int, rng.choice(np.arange(len(self.clients)), self.cohort, replace=False)))
 
+    def orders(self, client: int, round: int) -> Iterator[Tensor]:
+        """Each epoch's order of its samples. It is fedreplay's, so that the accuracies compare."""
+        s, count = self.settings, len(self.clients[client][1])
+        rng = generator(s.seed, "batches", round, client)
+        for _ in range(s.local_epochs):
+            yield torch.from_numpy(rng.permutation(count)).to(self.device)
+
     def network(self, weights: Weights | None = None) -> nn.Module:
         model = build_model(self.settings.model, self.settings.seed, self.dataset.task)
         model.load_state_dict(weights or self.start)
@@ -73,13 +80,13 @@ class Work:
         return torch.optim.SGD(parameters, lr)
 
     def train(
-        self, model: nn.Module, client: int, corrections: list[Tensor] | None = None
+        self, model: nn.Module, client: int, round: int, corrections: list[Tensor] | None = None
     ) -> tuple[Weights, int]:
         """SCAFFOLD's `corrections` are added to each step's gradients."""
         (x, y), s, parameters = self.clients[client], self.settings, list(model.parameters())
         optimizer = self.optimizer(parameters, s.lr)
-        for _ in range(s.local_epochs):
-            for batch in torch.randperm(len(y), device=self.device).split(s.batch_size):
+        for order in self.orders(client, round):
+            for batch in order.split(s.batch_size):
                 optimizer.zero_grad()
                 mean_loss(model(x[batch]), y[batch]).backward()
                 if corrections:
@@ -108,7 +115,7 @@ def load_work(folder: str, channels_last: bool) -> Work:
 def textbook(work: Work, round_ended: Callable[[], None]) -> Weights:
     model = work.network()
     for round in range(1, work.settings.rounds + 1):
-        results = [work.train(copy.deepcopy(model), client) for client in work.picks(round)]
+        results = [work.train(copy.deepcopy(model), client, round) for client in work.picks(round)]
         total = sum(count for _, count in results)
         model.load_state_dict(
             {name: sum(w[name] * (count / total) for w, count in results) for name in work.start}
