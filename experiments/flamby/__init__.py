@@ -1,9 +1,20 @@
 """Ogier du Terrail et al.: FLamby's benchmark of federated methods, on heart disease."""
 
-from fedreplay.analysis.paper import Paper
+from fedreplay.analysis.claims import REPRODUCED, UNDECIDED
+from fedreplay.analysis.paper import Finding, Paper
 
 from . import heart
 
+on = heart.EXPERIMENT.claims_on
+FINDINGS = [
+    Finding(
+        REPRODUCED,
+        [*on("centralized"), *on("FedAvg"), *on("FedAdam")],
+        "Pooled data gives {0:.1f}%, FedAvg {1:.1f}% and FedAdam {2:.1f}%.",
+        heart.at_equal_rates,
+    ),
+    Finding(UNDECIDED, on("SCAFFOLD"), "SCAFFOLD reaches {0:.1f}%.", heart.with_weights),
+]
 PAPER = Paper(
     "flamby",
     "FLamby's heart disease benchmark (Ogier du Terrail et al., 2022)",
@@ -20,6 +31,7 @@ PAPER = Paper(
         "CC BY": "Creative Commons Attribution, its licence",
         "arm": "the name of one setting of an experiment, by which it is run",
     },
+    findings=FINDINGS,
     figure="flamby_results",
     oddities=[
         "FedAvg, FedProx and SCAFFOLD have the same mean and deviation, and so do the three "

@@ -110,6 +110,16 @@ def controls(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def at_equal_rates(study: Study) -> str:
+    ours = accuracy("fedavg_at_fedadams_rate", study).mean()
+    return f"With its clients at FedAdam's rate, FedAvg reaches {ours:.1f}%."
+
+
+def with_weights(study: Study) -> str:
+    ours = accuracy("weighted_scaffold", study).mean()
+    return f"With its corrections weighted by the hospitals' sizes, it reaches {ours:.1f}%."
+
+
 EXPERIMENT = Experiment(
     "flamby_heart",
     "four hospitals",
