@@ -93,8 +93,12 @@ def _pool(sums: Any, marks: Array, out: Array, winners: Array, at: int, count: i
     for corner in range(4):
         winner = if_greater(sums[corner], best, broadcast(marks, corner), winner)
         best = if_greater(sums[corner], best, sums[corner], best)
-    store(out, at, best, count)
-    store(winners, at, winner, count)
+    if count >= lanes_of(out):  # without AVX-512, storing only some lanes is slow
+        store(out, at, best, lanes_of(out))
+        store(winners, at, winner, lanes_of(out))
+    else:
+        store(out, at, best, count)
+        store(winners, at, winner, count)
 
 
 @kernel
@@ -189,6 +193,16 @@ def exchange(weight: Array, packed: Array, strides: Any, pack: bool) -> None:
                     weight[channel, row, column] = packed[at]
 
 
+@inner
+def _keep_live(live: Array, live_corners: Array, gradients: Array, corners: Array) -> None:
+    """Where no corner won, no gradient counts, and the reverse. LLVM makes vectors of this."""
+    zero, none = live.dtype.type(0), np.uint8(NO_WINNER)
+    for i in range(len(gradients)):
+        gradient, corner = gradients[i], corners[i]
+        live[i] = zero if corner == none else gradient
+        live_corners[i] = none if gradient == zero else corner
+
+
 @kernel
 def backward(
     images: Array,
@@ -209,7 +223,8 @@ def backward(
     windows, inset, area = len(origins), pad * (stride + channels), (height + 2 * pad) * stride
     shifts = np.array([0, channels, stride, stride + channels, 0])
     pixels, d_pixels = images.reshape(-1), d_images.reshape(-1)
-    gradients, corners = d_out.reshape(-1), winners.reshape(-1)
+    gradients = d_out.reshape(clients * samples, -1)
+    corners = winners.reshape(clients * samples, -1)
 
     # A patch is `tall` rows of whole vectors. The lanes past a row's end meet zero weights.
     per_row = -(-wide * channels // lanes)
@@ -235,11 +250,7 @@ def backward(
         sums = zeros(outputs, images)
         for image in range(client * samples, (client + 1) * samples):
             copy_rows(canvas, inset, stride, pixels, image * height * line, line, height, line)
-            for i in range(windows * outputs):
-                at = np.uintp(image * windows * outputs + i)
-                alive = (corners[at] != NO_WINNER) & (gradients[at] != 0)
-                live[i] = gradients[at] if alive else constants[0]
-                live_corners[i] = corners[at] if alive else NO_WINNER
+            _keep_live(live, live_corners, gradients[image], corners[image])
             for output in range(0, outputs, lanes):
                 total = load(sums, output)
                 for window in range(windows):
