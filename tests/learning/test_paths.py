@@ -10,9 +10,11 @@ from torch import nn
 
 from fedreplay import models
 from fedreplay.algorithms.fedprox import FedProx, FedproxSettings
+from fedreplay.learning import trainer
 from fedreplay.learning.aggregation import weighted_mean
 from fedreplay.learning.evaluation import Evaluator
 from fedreplay.learning.local import LocalTraining, Participant, batches
+from fedreplay.learning.stacked import choice
 from fedreplay.learning.weights import sha256
 from fedreplay.learning.workers import Workers
 from tests.learning.training import SAMPLES, SHAPE, TASK, assert_same, made, train
@@ -215,3 +217,11 @@ def test_the_papers_networks_have_the_papers_sizes():
         sum(p.numel() for p in net().parameters()) for net in (models.flamas_cnn, models.xray_cnn)
     ]
     assert sizes == [21_840, 1_144_161]
+
+
+@pytest.mark.parametrize(("workers", "path"), [(2, "fused"), (3, "plain")])
+def test_a_lone_client_leaves_our_kernels_only_for_more_than_two_cores(workers, path, monkeypatch):
+    monkeypatch.setattr(trainer, "THREAD_FLOPS", 1)  # any step is a large one
+    monkeypatch.setattr(choice, "KERNEL_FLOPS", 1)
+    _, used = train(made(STACKABLE["flamas"]), [12], "auto", workers=workers)
+    assert used == {path}

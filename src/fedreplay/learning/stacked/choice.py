@@ -71,8 +71,9 @@ class Chooser:
             tiles = count
         if tiles < count:
             return "pooled" if pooled else "lockstep", _deal(participants, tiles, training)
-        # With nothing stacked, the gain is in our kernels alone, and they use one core each.
-        outnumbered = workers // tiles > 1 and step_flops > tiles * KERNEL_FLOPS
+        # With nothing stacked, the gain is in our kernels alone. They use one core each, on which
+        # they do about as much as torch does on two.
+        outnumbered = workers // tiles > 2 and step_flops > tiles * KERNEL_FLOPS
         has_no_gain = self._device == "cpu" and (outnumbered or not stack.has_kernels)
         if self._path == "auto" and has_no_gain:
             return "plain", []
