@@ -81,7 +81,7 @@ def judge(
     low, high = min(accuracies), max(accuracies)
     rows, problems = [], []
     for who in (OURS, *VARIANTS.get(name, [])):
-        ours, row = results[who], {"workload": name if who == OURS else f"{name}, `{who}`"}
+        ours, row = results[who], {"workload": name if who == OURS else f"{name}, {who}"}
         for framework in ("Flower", "pfl") if who == OURS else ():
             times = [p.seconds[0] for key, p in peers.items() if key.startswith(framework.lower())]
             row[framework] = f"{min(times):.3f}" if times else ""
