@@ -1,6 +1,7 @@
 """Li et al.: FedProx, which keeps the partial work of stragglers and adds a proximal term."""
 
-from fedreplay.analysis.paper import Paper
+from fedreplay.analysis.claims import REPRODUCED, UNDECIDED
+from fedreplay.analysis.paper import Finding, Paper
 
 from .stragglers import experiment
 
@@ -17,6 +18,24 @@ MNIST = experiment(
     DIGITS,
     "Each of 1,000 clients holds two digits, in very unequal amounts.",
 )
+FINDINGS = [
+    Finding(
+        REPRODUCED,
+        [*SYNTHETIC.claims_on("mu = 1 beats"), *MNIST.claims_on("mu = 1 beats")],
+        "The pull helps at every share of stragglers. With none, it is worth {0:.1f} points on "
+        "synthetic data, and {3:.1f} on handwritten digits.",
+    ),
+    Finding(
+        REPRODUCED,
+        MNIST.claims_on("dropping it, at 90%"),
+        "On the digits, with 90% stragglers, keeping their work is worth {0:.1f} points.",
+    ),
+    Finding(
+        UNDECIDED,
+        [*SYNTHETIC.claims_on("dropping it, at 50%"), *MNIST.claims_on("dropping it, at 50%")],
+        "With 50% stragglers, it is still open whether keeping their work helps.",
+    ),
+]
 PAPER = Paper(
     "fedprox",
     "FedProx: federated optimization in heterogeneous networks (Li et al., 2020)",
@@ -31,6 +50,7 @@ PAPER = Paper(
         "mu": "the strength of FedProx's pull toward the weights that the round began with",
         "MNIST": "a set of handwritten digits",
     },
+    findings=FINDINGS,
     figure="fedprox_synthetic_curves",
     oddities=[
         "In the synthetic data, alpha is meant to set how far the clients' rules differ. It adds "
