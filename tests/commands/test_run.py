@@ -214,8 +214,9 @@ def test_resnet18_trains_on_colour(here):
         "rounds=1",
         "data.colour=true",
         "model._target_=torchvision.models.resnet18",
+        "workers=2",  # with more, a lone client takes the plain loop
     )
-    assert runs()[0].data.tags["training_path"] == "plain"
+    assert runs()[0].data.tags["training_path"] == "fused"
 
 
 def test_a_moved_folder_opens_whole(here):
