@@ -1,5 +1,6 @@
 """A faster start."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -18,3 +19,10 @@ def uncollected() -> Iterator[None]:
             gc.freeze()
         if was_on:
             gc.enable()
+
+
+@atexit.register
+def _unfreeze_for_triton() -> None:
+    """torchvision imports it, and it lists whatever of its own is never collected as a leak."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
