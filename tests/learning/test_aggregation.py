@@ -24,6 +24,14 @@ def test_the_mean_weighs_by_samples_also_when_clients_share_their_weights():
     assert agg.weighted_mean(updates)["w"].item() == 4
 
 
+def test_the_mean_does_not_round_a_tensor_that_all_updates_share():
+    frozen = torch.linspace(0.1, 0.9, 50)
+    updates = [Update(n, {"w": torch.tensor(float(n)), "frozen": frozen}, n) for n in (1, 2, 4)]
+    mean = agg.weighted_mean(updates)
+    assert torch.equal(mean["frozen"], frozen)
+    assert mean["w"].item() == pytest.approx(3)
+
+
 def test_krum_takes_the_first_of_the_two_closest():
     assert result(agg.Krum(RobustSettings(0.34)), 0.2, 0.7, 1.0) == [0.7]
 
