@@ -7,7 +7,7 @@ defaults:
 
 experiment: fedavg_iid
 replay:
-  seconds: 300
+  seconds: 600
   arms:
     e1_b_all: batch_size=600 rounds=4404
     e10_b_all: local_epochs=10 batch_size=600 rounds=468

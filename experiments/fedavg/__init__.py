@@ -1,6 +1,7 @@
 """McMahan et al.: FedAvg, and the rounds that it needs on MNIST."""
 
-from fedreplay.analysis.paper import Experiment, Paper, Tables
+from fedreplay.analysis.claims import NOT_REPRODUCED, REPRODUCED
+from fedreplay.analysis.paper import Experiment, Finding, Paper, Tables
 
 from . import exhibits
 from .cells import IID, SHARDS
@@ -33,6 +34,19 @@ ON_SHARDS = experiment(
     "digit. Cells with E above 1 or C above 0.1 are no claims until PROFILE=paper has run them.",
     {},
 )
+FINDINGS = [
+    Finding(
+        REPRODUCED,
+        ON_IID.claims_on("fewer rounds"),
+        "On clients that are alike, more local work and more clients need fewer rounds.",
+    ),
+    Finding(
+        NOT_REPRODUCED,
+        [*ON_IID.claims_on("E = 1, B = all: rounds"), *ON_IID.claims_on("E = 20, B = 10: rounds")],
+        "There, one step a round needs {0:.0f} rounds, not 1,468, and the most local work "
+        "{1:.0f}, not 32.",
+    ),
+]
 PAPER = Paper(
     "fedavg",
     "FedAvg: communication-efficient learning of deep networks (McMahan et al., 2017)",
@@ -48,6 +62,7 @@ PAPER = Paper(
         "rate": "the learning rate, which the paper tunes and does not give",
         "PROFILE": "the size at which an experiment is run",
     },
+    findings=FINDINGS,
     figure="fedavg_iid_rounds",
     oddities=[
         "Its two tables disagree on the same setting (E = 1, B = 10, C = 0.1): 87 against 92 "
