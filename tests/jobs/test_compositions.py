@@ -85,3 +85,8 @@ def test_an_arm_may_name_a_function_that_no_job_before_it_did(here):
     )
     fedreplay("--config-dir", "mine", *SWEEP, "experiment=two", "arm=usual,own")
     assert {run.data.params["partition"] for run in runs()} == {"iid", "halves.split"}
+
+
+def test_arms_that_are_typed_run_without_an_experiment(here):
+    fedreplay(*SWEEP, "+replay.arms.slow='lr=0.1'", "+replay.arms.fast='lr=0.2'", "arm=slow,fast")
+    assert [run.data.params["lr"] for run in runs()] == ["0.1", "0.2"]

@@ -12,7 +12,8 @@ from fedreplay.jobs.tuning import TUNED
 
 def matching_arm(job: Job) -> str | None:
     """The arm whose settings are exactly this job's, however the user spelt them."""
-    if job.settings.tuning or not (job.replay.arms or job.replay.controls):
+    has_arms = job.choices["experiment"] and (job.replay.arms or job.replay.controls)
+    if job.settings.tuning or not has_arms:
         return None
     ours, replay = job.description, job.replay
     base = [*_experiment(job), f"data={job.choices['data']}"]
