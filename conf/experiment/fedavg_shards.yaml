@@ -7,7 +7,7 @@ defaults:
 
 experiment: fedavg_shards
 replay:
-  seconds: 300
+  seconds: 160
   arms:
     e1_b_all: batch_size=600 rounds=5451
     e10_b_all: local_epochs=10 batch_size=600 rounds=3300

@@ -43,8 +43,13 @@ FINDINGS = [
     Finding(
         NOT_REPRODUCED,
         [*ON_IID.claims_on("E = 1, B = all: rounds"), *ON_IID.claims_on("E = 20, B = 10: rounds")],
-        "There, one step a round needs {0:.0f} rounds, not 1,468, and the most local work "
-        "{1:.0f}, not 32.",
+        "On clients that are alike, one step a round needs {0:.0f} rounds, not 1,468, and the most "
+        "local work {1:.0f}, not 32.",
+    ),
+    Finding(
+        NOT_REPRODUCED,
+        ON_SHARDS.claims_on("E = 1, B = 10: rounds"),
+        "On clients of two digits, one pass in batches of ten needs {0:.0f} rounds, not 831.",
     ),
 ]
 PAPER = Paper(
