@@ -14,7 +14,7 @@ eval_every: 100
 log_every: 10
 pictures: false
 replay:
-  seconds: 850
+  seconds: 660
   grid:
     edges: [5, 10, 25, 50]
   arms:

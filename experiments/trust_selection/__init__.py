@@ -13,6 +13,11 @@ FINDINGS = [
     ),
     Finding(
         REPRODUCED,
+        exp6.EXPERIMENT.claims_on("TDRFT is more accurate than TDRF"),
+        "Over 5 to 50 edge servers, transfer is worth {0:.1f} points, where the paper has 0.75.",
+    ),
+    Finding(
+        REPRODUCED,
         exp9.EXPERIMENT.claims_on("TDRF's rounds are shorter than RS's"),
         "With trust, the learned rule's rounds are shorter than those of random picks.",
     ),
@@ -45,7 +50,7 @@ FINDINGS = [
     Finding(
         UNDECIDED,
         exp5.EXPERIMENT.claims_on("TDRFT is more accurate than TDRF"),
-        "It is still open whether transfer helps.",
+        "It is still open whether transfer helps five edge servers.",
     ),
 ]
 PAPER = Paper(
