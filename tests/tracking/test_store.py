@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from sqlalchemy import Engine, event
 
 from fedreplay.tracking import recorder
 from fedreplay.tracking.loading import load_results
@@ -70,6 +71,26 @@ def test_a_run_that_is_deleted_under_way_still_finishes(here, monkeypatch, what)
     monkeypatch.setattr(recorder.Recorder, "record", click)
     fedreplay(*SMALL)
     assert len(load_results("results").curves) == 2
+
+
+def test_a_job_goes_on_when_another_names_their_dataset_at_the_same_moment(here):
+    overtaken = []
+
+    def overtake(_connection, _cursor, statement, values, *_):
+        if statement.startswith("INSERT INTO datasets") and not overtaken:
+            overtaken.append(statement)
+            with closing(sqlite3.connect("results/mlflow.db")) as other, other:
+                other.execute(statement, values)
+
+    event.listen(Engine, "before_cursor_execute", overtake)
+    try:
+        fedreplay(*SMALL)
+    finally:
+        event.remove(Engine, "before_cursor_execute", overtake)
+    (run,) = runs()
+    assert overtaken
+    assert run.info.status == "FINISHED"
+    assert [each.dataset.name for each in run.inputs.dataset_inputs] == ["mnist5k"]
 
 
 def test_a_replay_finds_its_runs_in_a_renamed_experiment(here, monkeypatch, capsys):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from fedreplay.description import short_hash
 from fedreplay.errors import DivergedError, FedreplayError
@@ -170,7 +171,10 @@ class Recorder:
     def _name_dataset(self) -> None:
         data = self._federation.dataset
         named = Dataset(data.name, short_hash(data.fingerprint), source_type="code", source="{}")
-        self._client.log_inputs(self.run_id, [DatasetInput(named)])
+        try:
+            self._client.log_inputs(self.run_id, [DatasetInput(named)])
+        except MlflowException:  # another job entered the dataset after MLflow had looked for it
+            self._client.log_inputs(self.run_id, [DatasetInput(named)])
 
     def _send(self) -> None:
         unsent = [
