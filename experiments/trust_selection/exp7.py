@@ -47,6 +47,7 @@ def figure_5(study: Study) -> Figure:
     right the fewest edges stand for more, as a level line."""
     edges = study.axis("tdrft", "edges")
     devices = study.axis("tdrft", "clients_per_edge")
+    ticks = sorted({*edges, *RANGES})
     figure, (left, right) = plots.panels(2, width=10, height=4)
     lines = []
     for index, arm in enumerate(METHODS):
@@ -59,12 +60,12 @@ def figure_5(study: Study) -> Figure:
         if arm in INDEPENDENT and len(by_edges) == 1:
             level = estimate(by_edges.iloc[0].dropna()).mean
             faint = plots.style(index, marker="", alpha=0.5)
-            right.plot([edges[0], edges[-1]], [level] * 2, **faint)
+            right.plot([edges[0], ticks[-1]], [level] * 2, **faint)
             figure.supxlabel(f"Level lines: without transfer, {edges[0]} edges stand for more.")
     left.set(title=f"{edges[0]} edge servers", xlabel="devices an edge", xticks=devices)
     left.set(ylabel="test accuracy, %", xmargin=0.2)
     right.set(title=f"{devices[-1]} devices an edge", xlabel="edge servers")
-    right.set_xticks(sorted({*edges, *RANGES}))
+    right.set_xticks(ticks)
     ranges = [reported_range(right, n - 2, n + 2, reported) for n, reported in RANGES.items()]
     right.legend(lines, [arm.upper() for arm in METHODS])
     papers = {"TDRFT, over\n50 to 150 devices": ranges[0]}

@@ -66,3 +66,4 @@ def test_a_part_of_the_runs_decides_its_own_claims_and_is_drawn():
     tdrft, _, level, *_ = figure_5(study).axes[1].lines
     assert tdrft.get_ydata() == pytest.approx([92, 93, 94, 95])
     assert level.get_ydata() == pytest.approx([88, 88])
+    assert list(level.get_xdata()) == [10, 50]
