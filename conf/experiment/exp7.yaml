@@ -16,7 +16,7 @@ eval_every: 250
 log_every: 50
 pictures: false
 replay:
-  seconds: 4300
+  seconds: 5400
   grid:
     edges: [10, 20, 30, 40, 50]
     clients_per_edge: [50, 150]

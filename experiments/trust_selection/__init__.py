@@ -18,6 +18,12 @@ FINDINGS = [
     ),
     Finding(
         REPRODUCED,
+        exp7.EXPERIMENT.claims_on("TDRFT is more accurate than RS"),
+        "After 1,000 rounds, the full method leads random picks among trusted devices by "
+        "{0:.1f} points.",
+    ),
+    Finding(
+        REPRODUCED,
         exp9.EXPERIMENT.claims_on("TDRF's rounds are shorter than RS's"),
         "With trust, the learned rule's rounds are shorter than those of random picks.",
     ),
