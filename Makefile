@@ -15,7 +15,7 @@ NOTEBOOKS := $(patsubst results/reference/%.md,notebooks/%.ipynb,$(wildcard $(PA
 SETTINGS = $(if $(PROFILE),profile=$(PROFILE)) $(if $(filter results_dir=%,$(ARGS)),,"results_dir=$(RESULTS)") $(ARGS)
 FULL_SIZE = $(if $(PROFILE),,profile=paper) $(SETTINGS)
 REPLAY = $(BIN)/fedreplay-replay
-UV := uv==0.14.0
+UV := uv==0.14.1
 # uv compiles nothing, so Python must keep what it compiles, or every command starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
