@@ -20,6 +20,8 @@ import psutil
 from fedreplay.selection import Random
 
 PIPE = "FEDREPLAY_BENCHMARK_PIPE"
+# A shell's own settings would flatter us: OMP_WAIT_POLICY=PASSIVE can slow pfl several times over.
+THREAD_SETTINGS = ("OMP_", "GOMP_", "MKL_")
 
 
 class _Clock:
@@ -75,10 +77,15 @@ class _Run:
     def __init__(self, command: Command, output: Any) -> None:
         self._command, self._output = command, output
         self._pipe, theirs = Pipe()
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(THREAD_SETTINGS)
+        }
         with theirs:
             self.process = psutil.Popen(
                 command.line,
-                env={**os.environ, **command.environment, PIPE: str(theirs.fileno())},
+                env={**inherited, **command.environment, PIPE: str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],
                 stdout=output,
                 stderr=subprocess.STDOUT,
