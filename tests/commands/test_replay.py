@@ -137,7 +137,9 @@ def test_tuning_gives_each_method_one_budget_on_validation_and_fresh_seeds_after
         sorted((run.data.params["seed"], run.data.params["lr"]) for run in final)
         == [("0", "0.05")] * 2 + [("1", "0.05")] * 2
     )
-    assert re.search(r"random +2 .*baseline", capsys.readouterr().out)
+    printed = capsys.readouterr()
+    assert re.search(r"random +2 .*baseline", printed.out)
+    assert re.search(r"(?s)A trial that fails loses.*selector=random lr=1e.*diverged", printed.err)
 
     before = [(run.info.run_id, run.info.status) for run in runs()]
     assert "FAILED" in dict(before).values()  # at the rate of 1e20

@@ -34,7 +34,7 @@ def climb(jobs: JobList, cells: Sequence[Line], ladders: Ladders) -> dict[Line, 
                 wanted[cell] = untried
     if len(best) < len(cells):
         raise jobs.failures[-1]
-    del jobs.failures[failures:]
+    jobs.excuse_trials(failures)
     _refuse_ends(chosen, ladders)
     return chosen
 

@@ -1,6 +1,7 @@
 """Running a list of jobs as one sweep, and finding their runs afterwards."""
 
 import shlex
+import sys
 import tempfile
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -55,6 +56,13 @@ class JobList:
             self._run_ids |= {
                 k: entry.read_text() for k, entry in entries.items() if entry.exists()
             }
+
+    def excuse_trials(self, first: int) -> None:
+        """The failures from this place on are named, and no longer fail the command."""
+        for failure in self.failures[first:]:
+            which = str(failure).removeprefix("error: ")
+            print(f"A trial that fails loses, and {which}", file=sys.stderr, flush=True)
+        del self.failures[first:]
 
     def results(self) -> "Results":
         from fedreplay.tracking.export import export

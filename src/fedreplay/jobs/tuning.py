@@ -88,7 +88,7 @@ def tune(jobs: JobList, tried: Mapping[Line, Sequence[Line]], seeds: int) -> dic
             target = targets.loc[runs[lines(method, next(iter(finished)))[0]], "stop_at"]
             winners[method] = best_trial(finished, float(target) if target else None)
     if len(winners) == len(tried):
-        del jobs.failures[failures:]
+        jobs.excuse_trials(failures)
     return winners
 
 
