@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from fedreplay.algorithms.moon import Moon, MoonSettings
 from fedreplay.data.dataset import Dataset, Samples
 from fedreplay.errors import FedreplayError
 from fedreplay.learning.augmentation import Augmentation
@@ -78,6 +79,18 @@ def test_a_round_of_full_batches_is_one_step_on_the_tasks_loss(name, path):
         predicted = outputs.argmax(dim=2) if name == "sequence" else outputs.flatten() > 0
         right = (predicted == data.test.labels).double().mean().item()
         assert metrics["test_accuracy"] == pytest.approx(right)
+
+
+def test_an_algorithms_own_loss_on_tokens_trains_in_lockstep_as_on_the_plain_loop():
+    def weights(path):
+        options = {"clients": 3, "rounds": 2, "batch_size": 4, "path": path, "workers": 1}
+        parts = {"model": made(Recurrent), "algorithm": Moon(MoonSettings(), made(Recurrent))}
+        run = federation(CASES["sequence"][0], parts, **options)
+        simulate(run)
+        assert run.paths == {path}
+        return run.final_weights()
+
+    assert_same(weights("lockstep"), weights("plain"))
 
 
 def test_the_best_model_and_client_of_a_regression_have_the_lowest_error():

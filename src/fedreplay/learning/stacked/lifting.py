@@ -169,7 +169,8 @@ class LiftedModel:
             arithmetic(self._setup.training.precision, x.device),
         ):
             results = stack.with_features(x, step) if with_features else (stack(x, step),)
-        return [axis.hide(result.to(x.dtype)) for result in results]
+        dtype = step.weights[stack.parameter_names[0]].dtype  # the inputs may be tokens
+        return [axis.hide(result.to(dtype)) for result in results]
 
 
 class _Trained(Tensor):
