@@ -8,5 +8,7 @@ class FedreplayError(Exception):
 class DivergedError(FedreplayError):
     """Training left the finite numbers, or is well on its way."""
 
+    OPENING = "training diverged"
+
     def __init__(self, round: int, sign: str = "weights are not finite") -> None:
-        super().__init__(f"training diverged in round {round}: {sign}; lower lr")
+        super().__init__(f"{self.OPENING} in round {round}: {sign}; lower lr")

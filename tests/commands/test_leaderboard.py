@@ -36,6 +36,31 @@ def test_it_widens_a_grid_adds_ones_own_and_repeats_no_baseline(here, monkeypatc
     assert len(table) == 2
 
 
+@pytest.mark.parametrize("fault", ["each * float('nan')", "1 / 0"])
+def test_a_final_seed_that_diverges_is_a_result_and_one_that_crashes_is_an_error(
+    here, monkeypatch, capsys, fault
+):
+    monkeypatch.setattr(leaderboard, "config_options", lambda _: [])
+    monkeypatch.setattr(leaderboard, "SKEWS", leaderboard.SKEWS[:1])
+    module = "crashing" if fault == "1 / 0" else "diverging"
+    (here / f"{module}.py").write_text(
+        "from fedreplay.algorithms import Algorithm\n"
+        "class Mine(Algorithm):\n"
+        "    def __init__(self, seed):\n"
+        "        self.fails = seed == 1\n"
+        "    def gradients(self, client, parameters, gradients):\n"
+        f"        return {{n: {fault} if self.fails else each for n, each in gradients.items()}}\n"
+    )
+    words = ["leaderboard", "--algorithm", f"{module}.Mine", *SMALL, "--seeds", "2"]
+    if module == "crashing":
+        with pytest.raises(SystemExit, match=r"(?s)1 of the jobs failed.*ZeroDivisionError"):
+            main(monkeypatch, *words)
+    else:
+        main(monkeypatch, *words)
+        assert "counted in its row, and 1 of the jobs failed" in capsys.readouterr().err
+        assert "1 and 1 failed" in (here / "results/algorithm_leaderboard/report.md").read_text()
+
+
 def test_every_built_in_algorithm_meets_every_problem_but_fedbn_the_lstm():
     cells = [c for data in leaderboard.DATA["algorithms"] for c in leaderboard._cells(data, [])]
     entries = pd.Series([o for cell in cells for o in cell if o.startswith("algorithm=")])

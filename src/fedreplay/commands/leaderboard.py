@@ -64,7 +64,7 @@ def main() -> None:
             print(f"{runs} runs; finished ones are skipped.", flush=True)
         else:
             tried = _algorithms(jobs, datasets, options.algorithm, options.seeds)
-        compare_tuned(jobs, tried, 1, options.seeds, name)
+        compare_tuned(jobs, tried, 1, options.seeds, name, divergence_is_a_result=True)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,6 +11,7 @@ from fedreplay.jobs.choices import key
 from fedreplay.jobs.console import command, count
 from fedreplay.jobs.launching import with_paths_quoted
 from fedreplay.jobs.lists import JobList, Line, add_config_dir
+from fedreplay.jobs.sweeps import DivergedJobsError
 from fedreplay.jobs.tuning import choices, trials, tune_and_compare
 
 EXAMPLE = "fedreplay-tune selector=random,oort clients_per_round=3 --try lr=0.01,0.1"
@@ -64,7 +65,13 @@ def _spaces(methods: list[Line], texts: list[str]) -> dict[Line, list[Line]]:
 
 
 def compare_tuned(
-    jobs: JobList, tried: Mapping[Line, Sequence[Line]], tuning_seeds: int, seeds: int, name: str
+    jobs: JobList,
+    tried: Mapping[Line, Sequence[Line]],
+    tuning_seeds: int,
+    seeds: int,
+    name: str,
+    *,
+    divergence_is_a_result: bool = False,
 ) -> None:
     winners, final = tune_and_compare(jobs, tried, tuning_seeds, seeds)
     from fedreplay.analysis.metrics import metric_named
@@ -82,5 +89,8 @@ def compare_tuned(
         folder = Path(jobs.base.settings.results_dir, name)
         tables = {table: [getattr(results, table)] for table in TEXT_COLUMNS}
         present(Results.of(runs.assign(arm=""), tables), folder, Request())
+    only_diverged = all(isinstance(failure, DivergedJobsError) for failure in jobs.failures)
+    if divergence_is_a_result and only_diverged and len(winners) == len(tried):
+        jobs.excuse(0, "A seed that diverges is counted in its row")
     for failure in jobs.failures:
         raise failure

@@ -8,7 +8,7 @@ from fedreplay.errors import FedreplayError
 from fedreplay.jobs.configuration import compose_job
 from fedreplay.jobs.launching import composing
 from fedreplay.jobs.lists import JobList, Line
-from fedreplay.jobs.tuning import ROUNDS_TO_TARGET, Trial, tune
+from fedreplay.jobs.tuning import LOSES, ROUNDS_TO_TARGET, Trial, tune
 
 Ladders = Sequence[Sequence[str]]  # the overrides of each key, in the order of their values
 
@@ -34,7 +34,7 @@ def climb(jobs: JobList, cells: Sequence[Line], ladders: Ladders) -> dict[Line, 
                 wanted[cell] = untried
     if len(best) < len(cells):
         raise jobs.failures[-1]
-    jobs.excuse_trials(failures)
+    jobs.excuse(failures, LOSES)
     _refuse_ends(chosen, ladders)
     return chosen
 

@@ -57,11 +57,11 @@ class JobList:
                 k: entry.read_text() for k, entry in entries.items() if entry.exists()
             }
 
-    def excuse_trials(self, first: int) -> None:
+    def excuse(self, first: int, rule: str) -> None:
         """The failures from this place on are named, and no longer fail the command."""
         for failure in self.failures[first:]:
             which = str(failure).removeprefix("error: ")
-            print(f"A trial that fails loses, and {which}", file=sys.stderr, flush=True)
+            print(f"{rule}, and {which}", file=sys.stderr, flush=True)
         del self.failures[first:]
 
     def results(self) -> "Results":

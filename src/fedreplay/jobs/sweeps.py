@@ -25,7 +25,7 @@ from joblib.externals.loky.backend.process import LokyProcess
 from omegaconf import DictConfig
 from tqdm import tqdm
 
-from fedreplay.errors import FedreplayError
+from fedreplay.errors import DivergedError, FedreplayError
 from fedreplay.imports import uncollected
 from fedreplay.jobs.choices import key
 from fedreplay.jobs.compositions import parsed
@@ -44,6 +44,10 @@ class SweepError(SystemExit):
 
 class FailedJobsError(SweepError):
     """The sweep came to its end, and some of its jobs failed."""
+
+
+class DivergedJobsError(FailedJobsError):
+    """Every job that failed diverged."""
 
 
 class NothingLeftError(BaseException):
@@ -176,6 +180,8 @@ class Notes(Callback):
         lines = [f"error: {len(failed)} of the jobs failed"]
         for reason in dict.fromkeys(reason for _, reason in failed):
             lines += [*(f"  {name}" for name, own in failed if own == reason), f"    {reason}"]
+        if all(reason.startswith(DivergedError.OPENING) for _, reason in failed):
+            raise DivergedJobsError("\n".join(lines))
         raise FailedJobsError("\n".join(lines))
 
 

@@ -20,6 +20,7 @@ FIRST_TUNING_SEED = 1000  # final runs count from 0
 ONE_SPLIT = "data.split_seed=0"
 ROUNDS_TO_TARGET = "rounds_to_target"  # the metric of a trial that reached its `stop_at`
 TUNED = (ONE_SPLIT, "tuned=true")  # what an arm has beside the values that were chosen for it
+LOSES = "A trial that fails loses"
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def tune(jobs: JobList, tried: Mapping[Line, Sequence[Line]], seeds: int) -> dic
             target = targets.loc[runs[lines(method, next(iter(finished)))[0]], "stop_at"]
             winners[method] = best_trial(finished, float(target) if target else None)
     if len(winners) == len(tried):
-        jobs.excuse_trials(failures)
+        jobs.excuse(failures, LOSES)
     return winners
 
 
